@@ -1,0 +1,35 @@
+"""Compile max/min envelopes into exact ReLU networks, export them to ONNX and evaluate them fast."""
+
+import importlib
+from typing import Any
+
+from reluc_runtime.errors import CheckFailed, Error
+
+# Each name is imported on first use, so that `import reluc` costs nothing.
+_MODULES = {
+    "reluc.checking": "check",
+    "reluc.exporting": "export",
+    "reluc.inspection": "inspect",
+    "reluc.network": "Network",
+    "reluc.pipeline": "compile",
+    "reluc.report": "Report",
+    "reluc_models.builders": "clip inputs max_affine maximum min_affine minimum relu",
+    "reluc_models.envelope": "Envelope stack",
+    "reluc_models.formats": "read",
+    "reluc_models.formats.formula": "parse",
+    "reluc_runtime.sessions": "Model load",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = ["CheckFailed", "Error", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'reluc' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,146 @@
+"""The command line. Everything heavy is imported inside the commands, so that --help is quick."""
+
+import json
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import reluc
+from reluc_runtime.errors import CheckFailed, Error, one_line, show
+
+app = typer.Typer(
+    help="Compile max/min envelopes into exact ReLU networks, export them to ONNX and evaluate them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Source = Annotated[str, typer.Argument(help="A file of pieces, or a formula such as 'max(x + 2*y, 0)'.")]
+Format = Annotated[str | None, typer.Option(help="The source's format, if its content should not decide.")]
+Domain = Annotated[
+    str | None, typer.Option(help="Where the network must hold: LO:HI for all inputs, LO:HI,LO:HI,... or simplex.")
+]
+Optimize = Annotated[bool, typer.Option(help="--no-optimize gives the textbook network.")]
+Tolerance = Annotated[float, typer.Option(help="The error allowed, as a share of the largest |f|.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_domain(text: str | None) -> Any:
+    if text is None or text == "simplex":
+        return text
+    try:
+        sides = [side.split(":") for side in text.split(",")] if ":" in text else [text.split(",")]
+        return tuple(zip(*[(float(lo or "-inf"), float(hi or "inf")) for lo, hi in sides]))
+    except ValueError:
+        raise Error(f"--domain must be LO:HI, LO:HI,LO:HI,... or simplex; got {show(text)}") from None
+
+
+def printable(text: str) -> str:
+    """Text in which a name from a user's file cannot act on the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_report(report: Any, as_json: bool) -> None:
+    print(json.dumps(report.to_json()) if as_json else printable(str(report)))
+
+
+@app.command("compile")
+def compile_command(
+    source: Source,
+    output: Annotated[str, typer.Option("--output", "-o", help="The ONNX file to write.")],
+    form: Annotated[str, typer.Option(help="relu for any runtime, dense for verifiers.")] = "relu",
+    dtype: Annotated[str, typer.Option(help="float64 or float32.")] = "float64",
+    domain: Domain = None,
+    optimize: Optimize = True,
+    tolerance: Tolerance = 1e-4,
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile an envelope to a checked ONNX file, and report its size and depth."""
+    from reluc_models.files import refuse_overwrite
+
+    refuse_overwrite(output, source)
+    f = reluc.read(source, format)
+    report = reluc.export(f, output, form, dtype, tolerance=tolerance, domain=parse_domain(domain), optimize=optimize)
+    print_report(report, as_json)
+
+
+@app.command("run")
+def run_command(
+    model: Annotated[str, typer.Argument(help="An ONNX file, or anything that compile reads.")],
+    points: Annotated[str, typer.Argument(help="A table with a point in each row.")],
+    output: Annotated[str | None, typer.Option("--output", "-o", help="The file to write, if not stdout.")] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda or webgpu, for an ONNX file.")] = "cpu",
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate a model at points, and write the values as CSV."""
+    from reluc import scoring
+    from reluc_models.files import refuse_overwrite, replacing
+    from reluc_models.formats import is_onnx
+
+    if is_onnx(model):
+        function = reluc.load(model, device)
+    elif device == "cpu":
+        function = reluc.read(model, format)
+    else:
+        raise Error("--device needs an ONNX file; compile the source first")
+    blocks, write = scoring.score(function, points), scoring.write_json if as_json else scoring.write_csv
+    if output is None:
+        write(blocks, sys.stdout.buffer)
+    else:
+        refuse_overwrite(output, model, points)
+        with replacing(output) as draft, open(draft, "wb") as file:
+            write(blocks, file)
+
+
+@app.command("inspect")
+def inspect_command(
+    source: Annotated[str, typer.Argument(help="An ONNX file, or anything that compile reads.")],
+    domain: Domain = None,
+    optimize: Optimize = True,
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report pieces, units, depth and size: counted in an ONNX file, or those that compiling would give."""
+    from reluc_models.formats import is_onnx
+
+    if is_onnx(source) and domain is None and optimize:
+        print_report(reluc.inspect(source), as_json)
+    else:
+        print_report(reluc.compile(reluc.read(source, format), parse_domain(domain), optimize).report(), as_json)
+
+
+@app.command("check")
+def check_command(
+    source: Source,
+    model: Annotated[str, typer.Argument(help="The ONNX file to check.")],
+    tolerance: Tolerance = 1e-4,
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an ONNX file against its source. Exits with 1 if they differ."""
+    try:
+        result = reluc.check(reluc.read(source, format), model, tolerance)
+    except CheckFailed as failure:
+        if as_json:
+            print(json.dumps({"ok": False, "reason": str(failure)}))
+        raise
+    print(json.dumps({"ok": True, **vars(result)}) if as_json else f"ok: {result}")
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="reluc")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
+    except (Error, MemoryError, OSError) as cause:
+        message = str(cause) if isinstance(cause, Error) else one_line(cause) or "out of memory"
+        print(f"error: {printable(message).replace(chr(10), ' ')}", file=sys.stderr)
+        sys.exit(1 if isinstance(cause, CheckFailed) else 2)

@@ -1,0 +1,1 @@
+"""The ONNX forms, and the graph builder that they share."""

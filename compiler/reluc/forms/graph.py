@@ -1,0 +1,127 @@
+"""Building an ONNX graph and writing it."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from reluc_models.files import PathLike, replacing
+from reluc_runtime.arrays import Array
+from reluc_runtime.errors import Error
+from reluc_runtime.sessions import METADATA_KEY
+
+OPSET, IR_VERSION = 13, 7  # What every consumer that we test accepts.
+MOST_EMBEDDED_BYTES = 1900 << 20  # Protobuf stops at 2 GiB.
+LEAST_EXTERNAL_BYTES = 1024
+
+
+def value_info(name: str, dtype: Any, shape: list[Any] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+class Graph:
+    """Nodes and constants over an input `x` of shape [N, inputs]. Tensors go by their names."""
+
+    def __init__(self, inputs: int, dtype: str) -> None:
+        self.inputs, self.dtype = inputs, np.dtype(dtype)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, Array] = {}
+        self.outputs: list[onnx.ValueInfoProto] = []
+        self.widest = inputs  # The most values that a tensor holds for each point.
+        self.count = 0
+
+    def name(self, stem: str) -> str:
+        self.count += 1
+        return f"{stem}_{self.count}"
+
+    def rounded(self, values: Any) -> Any:
+        """A dense or sparse array in the graph's floating-point type."""
+        try:
+            with np.errstate(over="raise"):
+                return values.astype(self.dtype, copy=False)
+        except FloatingPointError:
+            raise Error('a weight is too large for float32; export with dtype="float64"') from None
+
+    def constant(self, values: Any, dtype: Any = None) -> str:
+        """An initializer, by default in the graph's floating-point type."""
+        array = np.asarray(values, dtype, order="C")
+        self.constants[name := self.name("c")] = array if dtype else self.rounded(array)
+        return name
+
+    def integers(self, values: Any) -> str:
+        return self.constant(values, np.int64)
+
+    def many(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        name = self.name(op)
+        outputs = [f"{name}_{i}" for i in range(count)]
+        self.nodes.append(helper.make_node(op, inputs, outputs, name=name, **attributes))
+        return outputs
+
+    def op(self, op: str, *inputs: str, **attributes: Any) -> str:
+        return self.many(op, 1, *inputs, **attributes)[0]
+
+    def output(self, name: str, tensor: str, shape: list[int], dtype: Any = None) -> None:
+        """Make the newest tensor an output, of shape [N, *shape]."""
+        assert self.nodes[-1].output[0] == tensor
+        self.nodes[-1].output[0] = name
+        self.outputs.append(value_info(name, dtype or self.dtype, ["N", *shape]))
+
+    def _model(self, metadata: dict[str, Any]) -> onnx.ModelProto:
+        graph = helper.make_graph(self.nodes, "reluc", [value_info("x", self.dtype, ["N", self.inputs])], self.outputs)
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="reluc")
+        helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, allow_nan=False)})
+        return model
+
+    @contextlib.contextmanager
+    def staged(self, path: PathLike, metadata: dict[str, Any]) -> Iterator[tuple[onnx.ModelProto, Path]]:
+        """Yield the model and its folder. It takes the name `path`, as it then is, if the block ends well.
+
+        External data is named after its content, so the old model keeps its own until the new one has replaced it.
+        """
+        model, final = self._model(metadata), Path(path).resolve()
+        data = self._data_file(final)
+        fresh = data is not None and not data.exists()
+        try:
+            with replacing(path) as draft:
+                self._store(model, data)
+                yield model, final.parent
+                draft.write_bytes(model.SerializeToString(deterministic=True))
+        except BaseException:
+            if data and fresh:
+                data.unlink(missing_ok=True)
+            raise
+        with contextlib.suppress(OSError):
+            for other in final.parent.iterdir():
+                if other != data and re.fullmatch(re.escape(final.name) + r"\.[0-9a-f]{16}\.data", other.name):
+                    other.unlink()
+
+    def _data_file(self, final: Path) -> Path | None:
+        if sum(array.nbytes for array in self.constants.values()) <= MOST_EMBEDDED_BYTES:
+            return None
+        digest = hashlib.sha256()
+        for array in self.constants.values():
+            digest.update(array.data)
+        return final.with_name(f"{final.name}.{digest.hexdigest()[:16]}.data")
+
+    def _store(self, model: onnx.ModelProto, data: Path | None) -> None:
+        with contextlib.ExitStack() as stack:
+            file = data and stack.enter_context(open(stack.enter_context(replacing(data)), "wb"))
+            for name, array in self.constants.items():
+                if not (data and file) or array.nbytes < LEAST_EXTERNAL_BYTES:
+                    model.graph.initializer.append(numpy_helper.from_array(array, name))
+                    continue
+                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+                tensor = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+                tensor.data_location = onnx.TensorProto.EXTERNAL
+                for key, value in {"location": data.name, "offset": file.tell(), "length": array.nbytes}.items():
+                    tensor.external_data.add(key=key, value=str(value))
+                file.write(array.data)
+                file.write(bytes(-array.nbytes % 64))

@@ -1,0 +1,1 @@
+"""What users describe: envelopes, their evaluation, their files, and the models that produce them."""

@@ -1,0 +1,366 @@
+"""The envelope: a function of the inputs, and the operators that combine such functions."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from reluc_models import algebra
+from reluc_models.graph import Affine, Input, Node, relink, rewrite, the_input, unlink
+from reluc_models.program import Program, flatten
+from reluc_models.reference import reference
+from reluc_runtime.arrays import Array, as_points, as_result, finite, real
+from reluc_runtime.errors import Error, choose, show
+
+Names = tuple[str, ...] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Envelope:
+    """A function from `inputs` numbers to `size` numbers, built from affine maps, maxima and minima.
+
+    `precision` is the type of its weights, or None while only Python numbers have gone into it.
+    """
+
+    node: Node
+    inputs: int
+    precision: str | None = None
+    named_inputs: Names = None
+    named_outputs: Names = None
+
+    __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """One opaque object, which is how scipy's `A @ x` knows to defer to __rmatmul__."""
+        box = np.empty((), object)
+        box[()] = self
+        return box
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (unlink(self.node), {field.name: getattr(self, field.name) for field in fields(self)[1:]})
+
+    def __repr__(self) -> str:
+        return f"<Envelope: {self.inputs} inputs -> {self.size} outputs>"
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.precision or "float64")
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.named_inputs or default_names("x", self.inputs))
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.named_outputs or default_names("y", self.size))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return flatten(self.node)
+
+    @property
+    def pieces(self) -> int:
+        """How many affine functions its maxima and minima choose among; 1 for each output that is affine."""
+        program = self.program
+        compared = np.zeros(program.size, bool)
+        compared[program.source[program.is_max[program.target]]] = True
+        chosen = program.is_max & (program.fan_in > 0)
+        for step, values, starts in program.linked_steps():
+            if not step.is_max:  # A multiple of one max only passes that max on.
+                chosen[values] = (program.fan_in[values] == 1) & chosen[program.source[step.links][starts]]
+        compared[program.outputs[program.is_piece[program.outputs]]] = True
+        return int((compared & ~chosen).sum())
+
+    def named(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Envelope":
+        """The same function with names for its inputs, its outputs or both."""
+        return replace(
+            self,
+            named_inputs=checked_names(inputs, self.inputs, "input") or self.named_inputs,
+            named_outputs=checked_names(outputs, self.size, "output") or self.named_outputs,
+        )
+
+    def astype(self, dtype: Any) -> "Envelope":
+        """The same envelope with its weights rounded to "float32" or "float64"."""
+        precision = precision_name(dtype)
+
+        def rounded(node: Node) -> Node:
+            if not isinstance(node, Affine):
+                return node
+            if max(abs(node.weights).max(), abs(node.bias).max()) > float(np.finfo(precision).max):
+                raise Error(f"a weight is too large for {precision}; keep float64, or scale the function down")
+            return Affine(node.args, *(part.astype(precision).astype(float) for part in (node.weights, node.bias)))
+
+        return replace(self, node=rewrite(self.node, rounded), precision=precision)
+
+    # Evaluation.
+
+    def __call__(self, X: Any) -> Any:
+        """The values at points of shape (n, inputs) or (inputs,). A scalar function gives (n,)."""
+        return self.reference(X)
+
+    def reference(self, X: Any) -> Any:
+        """The same values from the plain float64 evaluator."""
+        points, single = as_points(X, self.inputs)
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = reference(self.node, points)
+        values[np.isnan(points).any(axis=1)] = np.nan
+        return as_result(values, single)
+
+    # Building.
+
+    def _map(self, node: Node, precision: str | None = None, names: Names = None) -> "Envelope":
+        return Envelope(node, self.inputs, _promote([self.precision, precision]), self.named_inputs, names)
+
+    def _spread(self, size: int) -> "Envelope":
+        if size == self.size or size == 1:
+            return self
+        if self.size != 1:
+            raise Error(f"cannot combine {self.size} values with {size}: sizes must be equal, or one of them 1")
+        return self[np.zeros(size, np.int64)]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator["Envelope"]:
+        return (self[i] for i in range(self.size))
+
+    def __getitem__(self, key: Any) -> "Envelope":
+        """Some of the outputs, by position, slice, name, or a list of positions or names."""
+        if isinstance(key, str | list) and len(key) and all(isinstance(name, str) for name in key):
+            position = {name: i for i, name in enumerate(self.output_names)}
+            try:
+                key = [position[name] for name in ([key] if isinstance(key, str) else key)]
+            except KeyError as missing:
+                raise Error(f"no output is named {missing}; the outputs are {show(self.output_names)}") from None
+        try:
+            rows = np.array([range(self.size)[key]]) if type(key) is int else np.arange(self.size)[key].ravel()
+        except (IndexError, TypeError, ValueError):
+            raise Error(f"cannot take {show(key)} from an envelope with {self.size} outputs") from None
+        if not len(rows):
+            raise Error(f"{show(key)} selects no outputs")
+        names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
+        unique = names if names and len(set(names)) == len(names) else None
+        return self._map(algebra.take(self.node, rows), names=unique)
+
+    def __add__(self, other: Any) -> "Envelope":
+        if isinstance(other, Envelope):
+            a, b = align([self._spread(other.size), other._spread(self.size)])
+            return combined(algebra.add(a.node, b.node), [a, b])
+        amount, precision = _constant(other)
+        this = self._spread(np.size(amount))
+        return this._map(algebra.shift(this.node, amount), precision, this.named_outputs)
+
+    def __mul__(self, other: Any) -> "Envelope":
+        if isinstance(other, Envelope):
+            raise Error(
+                "cannot multiply two functions of the input: the product is not piecewise linear. "
+                "Make one factor a constant, or fit a model to the product"
+            )
+        factor, precision = _constant(other)
+        this = self._spread(np.size(factor))
+        return this._map(algebra.scale(this.node, factor), precision, this.named_outputs)
+
+    def __rmatmul__(self, other: Any) -> "Envelope":
+        if sparse.issparse(other):
+            weights = sparse.csr_array(other, dtype=np.float64, copy=True)
+            finite(weights.data, "the matrix's stored entry")
+        else:
+            weights = np.atleast_2d(finite(other, "matrix"))
+        if weights.ndim != 2 or weights.shape[1] != self.size or not weights.shape[0]:
+            raise Error(f"cannot multiply {self.size} values by a matrix of shape {weights.shape}")
+        return self._map(algebra.linear(weights, self.node), precision_of(other))
+
+    def __matmul__(self, other: Any) -> "Envelope":
+        if isinstance(other, Envelope):
+            return self * other
+        return self.__rmatmul__(other.T if sparse.issparse(other) else real(other, "matrix").T)
+
+    def __truediv__(self, other: Any) -> "Envelope":
+        if isinstance(other, Envelope):
+            self.__rtruediv__(other)
+        divisor, precision = _constant(other)
+        if not np.all(divisor):
+            raise Error("cannot divide an envelope by zero")
+        return replace(self * (1 / divisor), precision=_promote([self.precision, precision]))
+
+    def __rtruediv__(self, other: Any) -> NoReturn:
+        raise Error("cannot divide by a function of the input: the quotient is not piecewise linear")
+
+    def __pow__(self, other: Any) -> NoReturn:
+        raise Error("a power of a function of the input is not piecewise linear; approximate or fit it instead")
+
+    def __lt__(self, other: Any) -> NoReturn:
+        raise Error("envelopes have no order: write reluc.maximum or reluc.minimum, not Python's max or min")
+
+    def __neg__(self) -> "Envelope":
+        return self * -1.0
+
+    def __pos__(self) -> "Envelope":
+        return self
+
+    def __sub__(self, other: Any) -> "Envelope":
+        return self + (-other if isinstance(other, Envelope | int | float) else -1.0 * real(other, "a constant"))
+
+    def __rsub__(self, other: Any) -> "Envelope":
+        return -self + other
+
+    def __abs__(self) -> "Envelope":
+        return elementwise(1.0, [self, -self])
+
+    __radd__, __rmul__ = __add__, __mul__
+    __gt__ = __le__ = __ge__ = __lt__
+
+    def max(self) -> "Envelope":
+        """The largest of the outputs."""
+        return self._map(algebra.extreme(1.0, self.node))
+
+    def min(self) -> "Envelope":
+        """The smallest of the outputs."""
+        return self._map(algebra.extreme(-1.0, self.node))
+
+    def sum(self) -> "Envelope":
+        """The sum of the outputs."""
+        return self._map(algebra.linear(np.ones((1, self.size)), self.node))
+
+    def of(self, inner: Any) -> "Envelope":
+        """The composition x -> self(inner(x)). A list of envelopes is stacked first."""
+        inner = inner if isinstance(inner, Envelope) else stack(inner)
+        if inner.size != self.inputs:
+            raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
+
+        def substitute(node: Node) -> Node:
+            if isinstance(node, Input):
+                return inner.node
+            if isinstance(node, Affine) and len(node.args) == 1:
+                return algebra.linear(node.weights, node.args[0], node.bias)
+            return node
+
+        return inner._map(rewrite(self.node, substitute), self.precision, self.named_outputs)
+
+    # Other forms.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the envelope as JSON, which `reluc.read` opens."""
+        from reluc_models.formats import native
+
+        native.write(self, path)
+
+    def to_networkx(self) -> Any:
+        """The graph's nodes, each with its `kind` and `size`, and an edge from each argument."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        for i, (node, args) in enumerate(unlink(self.node)):
+            graph.add_node(i, kind=type(node).__name__, size=node.size)
+            graph.add_edges_from((arg, i) for arg in args)
+        return graph
+
+
+def _unpickle(flat: Any, rest: dict[str, Any]) -> Envelope:
+    return Envelope(relink(flat), **rest)
+
+
+def default_names(letter: str, count: int) -> list[str]:
+    return [letter] if count == 1 else [f"{letter}{i}" for i in range(count)]
+
+
+def checked_names(names: Any, count: int, role: str) -> Names:
+    if names is None:
+        return None
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if len(names) != count or not all(isinstance(name, str) for name in names) or len(set(names)) != count:
+        raise Error(f"expected {count} different {role} names; got {show(names)}")
+    return names
+
+
+def precision_name(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    return choose("dtype", {"float": "float64"}.get(name, name), ("float32", "float64"))
+
+
+def precision_of(value: Any) -> str | None:
+    """The type that a user's weights ask for. As in numpy, a Python number asks for none."""
+    if type(value) in (int, float, bool):
+        return None
+    dtype = value.dtype if sparse.issparse(value) else real(value, "weights").dtype
+    return "float32" if dtype.kind == "f" and dtype.itemsize <= 4 else "float64"
+
+
+def _promote(precisions: Sequence[str | None]) -> str | None:
+    return "float64" if "float64" in precisions else "float32" if "float32" in precisions else None
+
+
+def _constant(value: Any) -> tuple[Any, str | None]:
+    """A user's number or vector, and the type it asks for."""
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value), None if type(value) is float else "float64"
+    array = finite(value, "a constant")
+    if array.ndim > 1 or not array.size:
+        raise Error(f"a constant must be a number or a vector; got shape {array.shape}")
+    return (array.item() if array.size == 1 else array), precision_of(value)
+
+
+def align(operands: Sequence[Any]) -> list[Envelope]:
+    """Envelopes and constants as envelopes of the same inputs. Named inputs are matched by name."""
+    envelopes = [operand for operand in operands if isinstance(operand, Envelope)]
+    if not envelopes:
+        raise Error(f"expected at least one function of the input; got {show(operands) if operands else 'nothing'}")
+    first = next((f for f in envelopes if f.named_inputs), envelopes[0])
+    x, aligned = the_input(first.inputs), []
+    for f in operands:
+        if not isinstance(f, Envelope):
+            values, precision = _constant(f)
+            f = Envelope(algebra.constant(np.atleast_1d(values), x), first.inputs, precision)
+        elif f.inputs != first.inputs:
+            raise Error(f"cannot combine a function of {first.inputs} inputs with one of {f.inputs}")
+        elif f.named_inputs and f.named_inputs != first.named_inputs:
+            if set(f.named_inputs) != set(first.input_names):
+                raise Error(
+                    f"cannot combine functions of {show(first.input_names)} and of {show(f.input_names)}; "
+                    "give them the same inputs with .named(inputs=...)"
+                )
+            f = f.of(Envelope(x, x.size, None, first.named_inputs, first.named_inputs)[f.input_names])
+        aligned.append(f)
+    return aligned
+
+
+def combined(node: Node, operands: Sequence[Envelope]) -> Envelope:
+    names = next((f.named_inputs for f in operands if f.named_inputs), None)
+    return Envelope(node, operands[0].inputs, _promote([f.precision for f in operands]), names)
+
+
+def stack(*operands: Any) -> Envelope:
+    """One envelope with the outputs of all, in order. Takes several arguments, a list, or a dict of named outputs."""
+    if len(operands) == 1 and isinstance(operands[0], dict):
+        return stack(list(operands[0].values())).named(outputs=list(operands[0]))
+    parts = align(listed(operands))
+    names = tuple(name for f in parts for name in f.named_outputs or ())
+    result = combined(algebra.concatenate([f.node for f in parts]), parts)
+    return replace(result, named_outputs=names) if len(set(names)) == result.size else result
+
+
+def elementwise(sign: float, operands: Sequence[Any]) -> Envelope:
+    """The entrywise max (sign 1) or min (sign -1)."""
+    parts = align(operands)
+    sizes = {f.size for f in parts}
+    if len(sizes - {1}) > 1:
+        raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")
+    result = combined(algebra.elementwise(sign, [f.node for f in parts]), parts)
+    names = {f.named_outputs for f in parts if f.named_outputs and f.size == result.size}
+    return replace(result, named_outputs=names.pop()) if len(names) == 1 else result
+
+
+def listed(operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands of a function that takes either several arguments or one list."""
+    if len(operands) == 1 and not isinstance(operands[0], Envelope) and hasattr(operands[0], "__iter__"):
+        return list(operands[0])
+    return operands

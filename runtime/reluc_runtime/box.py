@@ -1,0 +1,81 @@
+"""A box of inputs: the domain on which a network or a bound holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reluc_runtime.arrays import Array, real
+from reluc_runtime.errors import Error, show
+
+SLACK = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """The points with lo <= x <= hi; a side may be infinite. With `simplex`, only those that sum to 1 matter."""
+
+    lo: Array
+    hi: Array
+    simplex: bool = False
+
+    @staticmethod
+    def of(domain: Any, inputs: int) -> "Box":
+        """Read a user's `domain`: None for everywhere, (lo, hi), or "simplex"."""
+        if domain is None:
+            return Box(np.full(inputs, -np.inf), np.full(inputs, np.inf))
+        if isinstance(domain, str) and domain == "simplex":
+            return Box(np.zeros(inputs), np.ones(inputs), simplex=True)
+        if isinstance(domain, Box) and len(domain.lo) == inputs:
+            return domain
+        try:
+            lo, hi = (np.broadcast_to(real(side, "domain"), inputs).astype(np.float64) for side in domain)
+        except (TypeError, ValueError):
+            raise Error(
+                f'domain must be "simplex" or (lo, hi), each a number or {inputs} numbers; got {show(domain)}'
+            ) from None
+        empty = ~((lo <= hi) & (lo < np.inf) & (hi > -np.inf))
+        if empty.any():
+            j = empty.argmax()
+            raise Error(f"the domain is empty: input {j} has lo = {lo[j]:g} and hi = {hi[j]:g}")
+        return Box(lo, hi)
+
+    @property
+    def everywhere(self) -> bool:
+        return bool(np.isinf(self.lo).all() and np.isinf(self.hi).all())
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.lo).all() and np.isfinite(self.hi).all())
+
+    def within(self, reach: float) -> "Box":
+        """A bounded stand-in: each open side is closed at about `reach`."""
+        lo = np.where(np.isinf(self.lo), np.minimum(self.hi, 0) - reach, self.lo)
+        hi = np.where(np.isinf(self.hi), np.maximum(self.lo, 0) + reach, self.hi)
+        return Box(lo, hi, self.simplex)
+
+    def require(self, points: Array, first: int = 0) -> None:
+        """Refuse points outside the box. `first` is the number of the first point."""
+        lo, hi = self.lo - SLACK, self.hi + SLACK
+        if points.dtype == np.float32:  # A corner of the box, rounded to float32, is still inside.
+            lo, hi = np.minimum(lo, self.lo.astype(np.float32)), np.maximum(hi, self.hi.astype(np.float32))
+        outside = (points < lo) | (points > hi)
+        if outside.any():
+            i, j = np.argwhere(outside)[0]
+            raise Error(
+                f"point {first + i} is outside the domain: input {j} is {points[i, j]:.10g}, not in "
+                f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile with a wider domain, or none"
+            )
+
+    def to_json(self) -> Any:
+        if self.everywhere:
+            return None
+        if self.simplex:
+            return "simplex"
+        return [[float(end) if np.isfinite(end) else None for end in side] for side in (self.lo, self.hi)]
+
+    @staticmethod
+    def from_json(data: Any, inputs: int) -> "Box":
+        if isinstance(data, list):
+            data = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
+        return Box.of(data, inputs)

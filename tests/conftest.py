@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def corpus():
+    if not os.environ.get("RELUC_CORPUS"):
+        pytest.skip("RELUC_CORPUS does not name a folder of real files")
+    return Path(os.environ["RELUC_CORPUS"])
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Run the command line in this process. Returns its exit status, stdout and stderr."""
+    from reluc.cli import main
+
+    def run(*args):
+        monkeypatch.setattr("sys.argv", ["reluc", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code, *capfd.readouterr())
+
+    return run

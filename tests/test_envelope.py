@@ -1,0 +1,125 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import reluc
+from cases import random_envelope, random_pieces
+
+x = reluc.inputs(2)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: reluc.max_affine([], []), "empty"),
+        (lambda: reluc.max_affine([[1, 2], [3]], [1, 2]), "ragged"),
+        (lambda: reluc.max_affine([[1, 2]], [1, 2]), "b must have shape"),
+        (lambda: reluc.max_affine([[1, np.nan]], [1]), r"A\[0, 1\] is nan"),
+        (lambda: reluc.min_affine([[1, 2]], [np.inf]), "finite"),
+        (lambda: reluc.max_affine([[1j]], [0]), "real numbers"),
+        (lambda: reluc.maximum([]), "at least one"),
+        (lambda: reluc.maximum(x, reluc.inputs(3)), "2 inputs with one of 3"),
+        (lambda: reluc.maximum(x, [1, 2, 3]), "sizes"),
+        (lambda: x[0] * x[1], "product"),
+        (lambda: 1 / x[0], "quotient"),
+        (lambda: x[0] / 0, "zero"),
+        (lambda: x[0] + np.nan, "finite"),
+        (lambda: max(x[0], x[1]), "reluc.maximum"),
+        (lambda: x[2], "cannot take"),
+        (lambda: x["z"], "no output is named"),
+        (lambda: np.ones((2, 3)) @ x, "shape"),
+        (lambda: x.of(x[0]), "compose"),
+        (lambda: reluc.clip(x, 1, 0), "lo <= hi"),
+        (lambda: x([1, 2, 3]), "expected points of shape"),
+        (lambda: reluc.compile(x, domain=(1, 0)), "empty"),
+        (lambda: reluc.compile(x, domain=([0, 0, 0], 1)), "domain must be"),
+    ],
+)
+def test_bad_input_names_its_cause(build, cause):
+    with pytest.raises(reluc.Error, match=cause) as caught:
+        build()
+    assert "\n" not in str(caught.value)
+
+
+def test_an_envelope_does_not_change_with_the_arrays_it_came_from():
+    A, b = np.eye(2), np.zeros(2)
+    f = reluc.max_affine(A, b)
+    A[:], b[:] = 9, 9
+    assert copy.deepcopy(f)([1, 2]) == 2
+
+
+def test_shapes_and_nan():
+    assert x.max()(np.ones((5, 2))).shape == (5,)
+    assert x.max()([1, 2]).shape == ()
+    assert abs(x)(np.ones((5, 2))).shape == (5, 2)
+    assert abs(x)(np.ones((0, 2))).shape == (0, 2)
+    assert np.isnan(reluc.relu(x[0])([1, np.nan]))
+
+
+def test_large_and_sparse_maps(rng):
+    S, X = sparse.random_array((70, 50), density=0.1, rng=rng), rng.normal(size=(4, 50))
+    z = reluc.inputs(50)
+    f = (S @ abs(z))[10:60] * np.arange(50) + z
+    assert_allclose(reluc.compile(f)(X), (abs(X) @ S.T)[:, 10:60] * np.arange(50) + X, atol=1e-12)
+
+
+def test_named_inputs_are_matched_by_name():
+    f, g = reluc.max_affine([[1, 0]]).named(["a", "b"]), reluc.max_affine([[10, 0]]).named(["b", "a"])
+    assert (f + g)([1, 2]) == 21
+    with pytest.raises(reluc.Error, match="same inputs"):
+        f + g.named(["c", "a"])
+    both = reluc.stack({"first": f, "second": g})
+    assert (both.output_names, both["second"]([1, 2])) == (["first", "second"], 20)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_saving_keeps_the_function(seed, tmp_path):
+    f, X, y = random_envelope(seed)
+    f.save(tmp_path / "f.json")
+    again = reluc.read(tmp_path / "f.json")
+    assert_array_equal(again(X), y)
+    assert reluc.compile(again).widths == reluc.compile(f).widths
+
+
+def test_json_may_nest_its_nodes(tmp_path):
+    inner = {"op": "min", "args": [{"op": "affine", "weights": [[3], [0]], "bias": [0, 4]}]}
+    root = {"op": "max", "args": [{"op": "input"}, inner]}
+    (tmp_path / "f.json").write_text(json.dumps({"format": "reluc", "version": 1, "inputs": ["t"], "nodes": [root]}))
+    assert_array_equal(reluc.read(tmp_path / "f.json")([[-1], [1], [2], [9]]), [-1, 3, 4, 9])
+
+
+def test_npz(tmp_path, rng):
+    A, b = random_pieces(rng, 5, 2)
+    np.savez(tmp_path / "f.npz", A=A, b=b)
+    assert reluc.read(tmp_path / "f.npz")([1, 2]) == pytest.approx((A @ [1, 2] + b).max())
+    np.savez(tmp_path / "f.npz", A=np.array([None]), b=b)
+    with pytest.raises(reluc.Error, match="archive of numbers"):
+        reluc.read(tmp_path / "f.npz")
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "point", "value"),
+    [
+        ("max(x + 2*y - 1, min(3*x, 4))", ["x", "y"], [2, 1], 4),
+        ("abs(x10 - x2) / 2 - -1e1", ["x2", "x10"], [1, 5], 12),
+        ("-(y - x) * (2 + 1) - 1 - 1", ["x", "y"], [1, 3], -8),
+        ("clip(x[1], -1, max(1, .5)) + RELU(x[0])", ["x[0]", "x[1]"], [-1, 5], 1),
+        ("max(0.1, -1e30)", ["x"], [3], 0.1),
+    ],
+)
+def test_formulas(text, names, point, value):
+    f = reluc.read(text)
+    assert (f.input_names, f(point)) == (names, value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "max()", "x*y", "x**2", "2x", "max(x", "x)", "(x, y)", "sin(x)", "__import__('os')", "1e999*x", "x+nan"],
+)
+def test_bad_formulas(text):
+    with pytest.raises(reluc.Error):
+        reluc.parse(text)
