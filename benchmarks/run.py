@@ -11,7 +11,7 @@ import tempfile
 
 import timing
 
-MODULES = ["compiling"]
+MODULES = ["compiling", "evaluating"]
 
 if __name__ == "__main__":
     benchmarks = {

@@ -25,6 +25,8 @@ Domain = Annotated[
 ]
 Optimize = Annotated[bool, typer.Option(help="--no-optimize gives the textbook network.")]
 Tolerance = Annotated[float, typer.Option(help="The error allowed, as a share of the largest |f|.")]
+Winner = Annotated[bool, typer.Option("--winner", help="Also give the winning piece.")]
+Gradient = Annotated[bool, typer.Option("--gradient", help="Also give the gradient.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -51,8 +53,11 @@ def print_report(report: Any, as_json: bool) -> None:
 def compile_command(
     source: Source,
     output: Annotated[str, typer.Option("--output", "-o", help="The ONNX file to write.")],
-    form: Annotated[str, typer.Option(help="relu for any runtime, dense for verifiers.")] = "relu",
+    form: Annotated[str, typer.Option(help="relu for any runtime, dense for verifiers, fast for serving.")] = "relu",
     dtype: Annotated[str, typer.Option(help="float64 or float32.")] = "float64",
+    target: Annotated[str, typer.Option(help="cpu or gpu, for the fast form.")] = "cpu",
+    winner: Winner = False,
+    gradient: Gradient = False,
     domain: Domain = None,
     optimize: Optimize = True,
     tolerance: Tolerance = 1e-4,
@@ -64,7 +69,8 @@ def compile_command(
 
     refuse_overwrite(output, source)
     f = reluc.read(source, format)
-    report = reluc.export(f, output, form, dtype, tolerance=tolerance, domain=parse_domain(domain), optimize=optimize)
+    options = {"winner": winner, "gradient": gradient, "optimize": optimize}
+    report = reluc.export(f, output, form, dtype, target, tolerance, parse_domain(domain), **options)
     print_report(report, as_json)
 
 

@@ -5,19 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 from reluc.forms.dense import dense_form
+from reluc.forms.fast import fast_form
+from reluc.forms.graph import Graph
 from reluc.forms.relu import relu_form
 from reluc.inspection import stored_bytes
 from reluc.network import Network
-from reluc.pipeline import compile
+from reluc.pipeline import compile, prepare
 from reluc.probes import probes
-from reluc.report import Report
+from reluc.report import Report, describe
 from reluc.rounding import rounding_bound
 from reluc.verify import compare
 from reluc_models.envelope import Envelope, precision_name
 from reluc_models.files import PathLike
 from reluc_runtime.arrays import positive
+from reluc_runtime.box import Box
 from reluc_runtime.errors import CheckFailed, Error, choose
 from reluc_runtime.sessions import METADATA_VERSION, Model
+from reluc_runtime.stages import Want
 
 
 def export(
@@ -25,23 +29,40 @@ def export(
     path: PathLike,
     form: str = "relu",
     dtype: Any = "float64",
+    target: str = "cpu",
     tolerance: float = 1e-4,
     domain: Any = None,
+    *,
+    winner: bool = False,
+    gradient: bool = False,
     **options: Any,
 ) -> Report:
     """Write `f` as ONNX and return its report. `options` are those of `compile`.
 
     The file runs against the float64 envelope before it takes its name. It is refused if its error, or the bound on
-    its rounding, exceeds `tolerance` times the largest |f|.
+    its rounding, exceeds `tolerance` times the largest |f|. The `fast` form alone is tuned for a `target`, and can add
+    `winner` and `gradient` outputs.
     """
-    choose("form", form, ("relu", "dense"))
+    choose("form", form, ("relu", "dense", "fast"))
+    choose("target", target, ("cpu", "gpu"))
     dtype, tolerance = precision_name(dtype), positive(tolerance, "tolerance")
     if isinstance(f, Network) and (options or domain is not None):
         raise Error(f"the network is already compiled; give {min(options, default='domain')} to compile instead")
+    if form == "fast":
+        f, box = (f.envelope, f.domain) if isinstance(f, Network) else prepare(f, domain)
+        graph = fast_form(f.program, box, dtype, target, Want(winner, gradient))
+        return _write(graph, path, f, box, replace(describe(f, box), form=form), tolerance)
+    if winner or gradient:
+        raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, **options)
-    f = net.envelope
     graph = relu_form(net.trees, dtype) if form == "relu" else dense_form(net, dtype)
-    report = replace(net.report(), form=form, dtype=dtype)
+    return _write(graph, path, net.envelope, net.domain, replace(net.report(), form=form), tolerance, net)
+
+
+def _write(
+    graph: Graph, path: PathLike, f: Envelope, box: Box, report: Report, tolerance: float, net: Network | None = None
+) -> Report:
+    dtype = graph.dtype.name
     metadata = {
         "version": METADATA_VERSION,
         "input_names": f.named_inputs,
@@ -50,18 +71,20 @@ def export(
         "widest": graph.widest,
     }
     with graph.staged(path, metadata) as (model, folder):
-        point_sets = probes(f.program, net.domain, dtype)
-        comparison = compare(Model(model.SerializeToString(), folder), f, point_sets)
-        bound = rounding_bound(net.trees, comparison.points, dtype, net.domain if form == "dense" else None)
-        remedy = 'export with dtype="float64"' if dtype == "float32" else "rescale the inputs"
-        for finding, error in (("is off by", comparison.error), ("may round by", bound)):
+        comparison = compare(Model(model.SerializeToString(), folder), f, probes(f.program, box, dtype))
+        findings = {"is off by": comparison.error}
+        if net:
+            bound = rounding_bound(net.trees, comparison.points, dtype, box if report.form == "dense" else None)
+            findings["may round by"] = bound
+            # Two digits, so that the last bits of one machine's arithmetic do not reach the file.
+            report = replace(report, rounding_bound=float(f"{1.05 * bound.max():.2g}"))
+        for finding, error in findings.items():
             if worst := comparison.worst(error, tolerance):
+                remedy = 'export with dtype="float64"' if dtype == "float32" else "rescale the inputs"
                 raise CheckFailed(
                     f"export refused: the {dtype} file {finding} {worst}; {remedy}, give a narrower domain, "
                     "drop huge losing pieces with prune=True, or raise the tolerance"
                 )
-        # Two digits, so that the last bits of one machine's arithmetic do not reach the file.
-        report = replace(report, rounding_bound=float(f"{1.05 * bound.max():.2g}"))
         model.metadata_props[0].value = json.dumps(metadata | {"report": report.to_json()})
         size = stored_bytes(model)
-    return replace(report, rounding_error=float(comparison.error.max()), file_size=size)
+    return replace(report, dtype=dtype, rounding_error=float(comparison.error.max()), file_size=size)

@@ -46,7 +46,8 @@ def _sizes(model: onnx.ModelProto) -> dict[str, int]:
             tensor.ClearField("raw_data")
     del model.graph.value_info[:]
     for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
+        for dimension in output.type.tensor_type.shape.dim[:1]:
+            dimension.dim_value = dimension.dim_value or batch
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     types = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
     sizes = {
@@ -91,7 +92,17 @@ def _count(model: onnx.ModelProto) -> Report:
     recorded = parse_metadata({entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY)).get(
         "report", {}
     )
-    names = ["pieces", "nonzeros", "unit_bound", "depth_bound", "domain", "form", "rounding_bound", "error_bound"]
+    names = [
+        "pieces",
+        "nonzeros",
+        "unit_bound",
+        "depth_bound",
+        "outputs",
+        "domain",
+        "form",
+        "rounding_bound",
+        "error_bound",
+    ]
     if recorded.get("form") == "relu":  # The units that skip connections replace are in no graph.
         names += ["units", "depth", "widths"]
     return dataclasses.replace(counted, **{name: recorded[name] for name in names if name in recorded})

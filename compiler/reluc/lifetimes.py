@@ -81,7 +81,7 @@ def lifetimes(trees: Trees, textbook: bool) -> Lifetimes:
     # A link that spans layers keeps one of its ends alive: the one that serves more such links.
     fires = due[target]
     waits = ready[source] < fires
-    cost = np.append(~program.is_piece | program.has_slope, ones) * waits.any()
+    cost = np.append(~program.is_constant, ones) * waits.any()
     early = np.bincount(target, waits * cost[source], len(due))[target] > np.bincount(source, waits, len(due))[source]
     early &= waits & (cost[source] > 0)
     dies = ready.copy()

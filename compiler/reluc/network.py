@@ -1,12 +1,12 @@
 """The compiled network."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from reluc.report import Report
+from reluc.report import Report, describe
 from reluc.trees import Trees
 from reluc_models.envelope import Envelope
 from reluc_runtime.arrays import Array, as_points, as_result, batches
@@ -63,18 +63,14 @@ class Network:
         return as_result(result, single)
 
     def report(self) -> Report:
-        f = self.envelope
-        return Report(
-            inputs=f.inputs,
-            outputs=f.size,
-            pieces=f.pieces,
+        return replace(
+            describe(self.envelope, self.domain),
             units=self.units,
             depth=self.depth,
             widths=self.widths,
             nonzeros=sum(int(np.count_nonzero(matrix.indices)) for matrix in self.matrices),
             unit_bound=self.unit_bound,
             depth_bound=self.depth_bound,
-            domain=self.domain.to_json(),
         )
 
     def to_torch(self) -> Any:

@@ -13,14 +13,19 @@ from reluc_runtime.box import Box
 from reluc_runtime.errors import CheckFailed, Error
 
 
+def prepare(f: Envelope, domain: Any) -> tuple[Envelope, Box]:
+    """The envelope to translate, and the box on which it must hold."""
+    if not isinstance(f, Envelope):
+        raise Error(f"expected an envelope; got {type(f).__name__}. Build one, or open a file with reluc.read")
+    return f, Box.of(domain, f.inputs)
+
+
 def compile(f: Envelope, domain: Any = None, optimize: bool = True) -> Network:
     """The ReLU network that equals `f`: everywhere, or only on `domain`, which saves units.
 
     `optimize=False` gives the textbook network, with 3(2^L - 1) units for m pieces and L = ceil(log2 m).
     """
-    if not isinstance(f, Envelope):
-        raise Error(f"expected an envelope; got {type(f).__name__}. Build one, or open a file with reluc.read")
-    box, textbook = Box.of(domain, f.inputs), not optimize
+    (f, box), textbook = prepare(f, domain), not optimize
     program = f.program if textbook else simplify(f.program)
     deepest = depth_bound(f.program)
 

@@ -5,6 +5,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from reluc_models.envelope import Envelope
+from reluc_runtime.box import Box
+
 
 @dataclass(frozen=True)
 class Report:
@@ -65,6 +68,11 @@ class Report:
         return ", ".join(
             filter(None, [self.form and f"{self.form} form", self.dtype, f"{self.file_size:,} bytes", weights])
         )
+
+
+def describe(f: Envelope, domain: Box) -> Report:
+    """What there is to say of an envelope without a network."""
+    return Report(f.inputs, f.size, units=0, depth=0, pieces=f.pieces, domain=domain.to_json())
 
 
 def _some(values: list[Any]) -> str:

@@ -83,7 +83,7 @@ class _Planter:
             return np.concatenate([values, np.zeros(room, values.dtype)])
 
         self.lo, self.hi = map(extended, leaf_range(program.leaf, box.within(1.0)))
-        self.is_constant = extended(program.is_piece & ~program.has_slope)
+        self.is_constant = extended(program.is_constant)
         self.level, self.step = np.zeros((2, program.size + room), np.int64)
         self.stands_for = np.arange(program.size)
         self.pairs: list[Array] = []

@@ -12,6 +12,10 @@ from scipy import sparse
 
 from reluc_models import algebra
 from reluc_models.graph import Affine, Input, Node, relink, rewrite, the_input, unlink
+from reluc_models.passes import simplify
+from reluc_models.planning import make_plan
+from reluc_runtime.box import Box
+from reluc_runtime.runner import Runner
 from reluc_models.program import Program, flatten
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array, as_points, as_result, finite, real
@@ -67,6 +71,10 @@ class Envelope:
     def program(self) -> Program:
         return flatten(self.node)
 
+    @functools.cached_property
+    def runner(self) -> Runner:
+        return Runner(make_plan(simplify(self.program)), self.dtype)
+
     @property
     def pieces(self) -> int:
         """How many affine functions its maxima and minima choose among; 1 for each output that is affine."""
@@ -104,8 +112,24 @@ class Envelope:
     # Evaluation.
 
     def __call__(self, X: Any) -> Any:
-        """The values at points of shape (n, inputs) or (inputs,). A scalar function gives (n,)."""
-        return self.reference(X)
+        """The values at numpy or torch points of shape (n, inputs) or (inputs,). A scalar function gives (n,)."""
+        return self.runner.value(X)
+
+    def winner(self, X: Any) -> Any:
+        """The number of the piece that gives each value: the lowest at a tie, and -1 for NaN."""
+        return self.runner.run("winner", X)
+
+    def gradient(self, X: Any) -> Any:
+        """The gradient of each value, with the inputs as a last axis. At a kink it is the winner's."""
+        return self.runner.run("gradient", X)
+
+    def warm_up(self, domain: Any = None) -> "Envelope":
+        """Load the kernels now, and with a bounded domain build the cell index on it. Returns the envelope."""
+        box, evaluator = Box.of(domain, self.inputs), self.runner.evaluator(self.dtype)
+        evaluator.load()
+        if evaluator.kernel and evaluator.index and box.bounded:
+            evaluator.index.build(box.lo, box.hi)
+        return self
 
     def reference(self, X: Any) -> Any:
         """The same values from the plain float64 evaluator."""

@@ -76,6 +76,10 @@ class Program:
         return np.diff(self.leaf.indptr) > (self.bias != 0)
 
     @functools.cached_property
+    def is_constant(self) -> Array:
+        return self.is_piece & ~self.has_slope
+
+    @functools.cached_property
     def bias(self) -> Array:
         return self.leaf @ np.eye(1, self.inputs + 1)[0]
 

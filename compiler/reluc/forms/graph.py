@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ MOST_EMBEDDED_BYTES = 1900 << 20  # Protobuf stops at 2 GiB.
 LEAST_EXTERNAL_BYTES = 1024
 
 
-def value_info(name: str, dtype: Any, shape: list[Any] | None) -> onnx.ValueInfoProto:
+def value_info(name: str, dtype: Any, shape: list[Any]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
@@ -67,10 +67,20 @@ class Graph:
     def op(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.many(op, 1, *inputs, **attributes)[0]
 
+    def subgraph(self, inputs: list[str], build: Callable[[], list[str]], outputs: Iterable[tuple[list[int], Any]]) -> onnx.GraphProto:
+        """The nodes that `build` adds, as the body of a Scan or a branch of an If. Constants stay in this graph."""
+        outer, self.nodes = self.nodes, []
+        results = [value_info(name, dtype, [None, *shape]) for name, (shape, dtype) in zip(build(), outputs)]
+        inner, self.nodes = self.nodes, outer
+        return helper.make_graph(inner, self.name("body"), [value_info(x, self.dtype, [None, self.inputs]) for x in inputs], results)
+
     def output(self, name: str, tensor: str, shape: list[int], dtype: Any = None) -> None:
-        """Make the newest tensor an output, of shape [N, *shape]."""
-        assert self.nodes[-1].output[0] == tensor
-        self.nodes[-1].output[0] = name
+        """Make a tensor an output, of shape [N, *shape]."""
+        for node in reversed(self.nodes):
+            node.input[:] = [name if used == tensor else used for used in node.input]
+            if tensor in node.output:
+                node.output[list(node.output).index(tensor)] = name
+                break
         self.outputs.append(value_info(name, dtype or self.dtype, ["N", *shape]))
 
     def _model(self, metadata: dict[str, Any]) -> onnx.ModelProto:

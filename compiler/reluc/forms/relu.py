@@ -1,37 +1,59 @@
-"""The `relu` form: the trees with skip connections, in linear operators and Relu."""
+"""The `relu` form: the trees with skip connections, in linear operators and Relu.
+
+A tree is written from the root down. Past a certain width u and v are computed apart, as separate slabs of pieces,
+so that the runtime finishes one slab while it is in the cache and copies nothing.
+"""
 
 import functools
 
 import numpy as np
 
-from reluc.forms.columns import Columns
+from reluc.forms.columns import by_kind, product, take
 from reluc.forms.graph import Graph
 from reluc.trees import Trees, operands
 from reluc_models.graph import Matrix
 from reluc_models.program import Program
 from reluc_runtime.arrays import Array
+from reluc_runtime.stages import Homes
 
 SLABS = 32
 MANY_INPUTS = 16
 MOST_NESTED = 32  # Comparisons that are computed on demand, one inside another.
 
 
-class _Comparisons(Columns):
-    """Computes a tree from the root down. Below a certain width it takes u and v apart, as separate slabs of
-    pieces, so that the runtime finishes one slab while it is in the cache and copies nothing."""
+class _Values:
+    """A program's values as tensors of shape [values, N]."""
 
-    def __init__(self, graph: Graph, program: Program) -> None:
-        super().__init__(graph, program)
-        self.slab = max(1, int(program.is_piece.sum()) // SLABS)
-        self.is_constant = program.is_piece & ~program.has_slope
+    axis = 0
+
+    def __init__(self, graph: Graph, program: Program, slab: int) -> None:
+        self.graph, self.program, self.slab = graph, program, slab
+        self.homes = Homes(program.size)
+        self.tensors: list[str] = []
         self.slabs: _Slabs | None = None
+
+    def store(self, ids: Array) -> None:
+        self.tensors.append(self.fetch(ids))
+        self.homes.add(ids)
+
+    def fetch(self, ids: Array) -> str:
+        """The values, gathered from where they are stored or else computed now."""
+
+        def build(positions: Array) -> str:
+            part = ids[positions]
+            if (home := self.homes.home[part[0]]) >= 0:
+                return take(self.graph, self.tensors[home], self.homes.sizes[home], self.homes.row[part])
+            return self.maxima(part) if self.program.is_max[part[0]] else self.sums(part)
+
+        home = self.homes.home[ids]
+        return by_kind(self.graph, np.where(home < 0, -1 - self.program.is_max[ids], home), build, self.axis)
 
     def maxima(self, ids: Array) -> str:
         graph, program = self.graph, self.program
-        u, v = operands(program, ids)
         if self.slabs and 2 * len(ids) > self.slab and not self.tensors:
             return graph.op("Transpose", self.slabs.maxima(ids), perm=[1, 0])
-        if self.is_constant[v].all():
+        u, v = operands(program, ids)
+        if program.is_constant[v].all():
             return self.shifted(graph.op("Relu", self.shifted(self.fetch(u), -program.bias[v])), program.bias[v])
         if program.is_piece[u].all() and program.is_piece[v].all():
             carried = program.leaf[v]
@@ -43,17 +65,43 @@ class _Comparisons(Columns):
             first, second = self.fetch(u), self.fetch(v)
         return graph.op("Add", second, graph.op("Relu", graph.op("Sub", first, second)))
 
+    def sums(self, ids: Array) -> str:
+        program = self.program
+        if program.is_piece[ids].all():
+            return self.leaves(program.leaf[ids])
+        sources, weights = program.link_matrix(ids)
+        tensor = product(self.graph, weights, self.fetch(sources))
+        if program.has_slope[ids].any():
+            return self.graph.op("Add", tensor, self.leaves(program.leaf[ids]))
+        return self.shifted(tensor, program.bias[ids])
 
-class _Slabs(_Comparisons):
-    """Trees of pieces as [N, values]. With many inputs, transposing x would cost more than transposing their result."""
+    def shifted(self, tensor: str, bias: Array) -> str:
+        if not bias.any():
+            return tensor
+        return self.graph.op("Add", tensor, self.graph.constant(np.expand_dims(bias, 1 - self.axis)))
+
+    @functools.cached_property
+    def homogeneous(self) -> str:
+        """(1, x), so that one product adds the bias too."""
+        graph = self.graph
+        x = graph.op("Transpose", "x", perm=[1, 0])
+        zeros = graph.op("Mul", take(graph, x, graph.inputs, np.zeros(1, int)), graph.constant([[0.0]]))
+        return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), x, axis=0)
+
+    def leaves(self, leaf: Matrix) -> str:
+        return product(self.graph, leaf, self.homogeneous)
+
+
+class _Slabs(_Values):
+    """Trees of pieces as [N, values]. With many inputs, transposing x costs more than transposing their results."""
 
     axis = 1
 
     @functools.cached_property
     def homogeneous(self) -> str:
         graph = self.graph
-        zeros = graph.op("MatMul", self.x, graph.constant(np.zeros((graph.inputs, 1))))
-        return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), self.x, axis=1)
+        zeros = graph.op("MatMul", "x", graph.constant(np.zeros((graph.inputs, 1))))
+        return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), "x", axis=1)
 
     def leaves(self, leaf: Matrix) -> str:
         self.graph.widest = max(self.graph.widest, leaf.shape[0])
@@ -61,21 +109,17 @@ class _Slabs(_Comparisons):
 
 
 def relu_form(trees: Trees, dtype: str) -> Graph:
-    program = trees.program
+    program, pieces = trees.program, int(trees.program.is_piece.sum())
     graph = Graph(program.inputs, dtype)
-    columns = _Comparisons(graph, program)
-    if program.inputs >= MANY_INPUTS and 2 * program.leaf.nnz > program.is_piece.sum() * program.inputs:
-        columns.slabs = _Slabs(graph, program)
-        columns.slab = columns.slabs.slab = max(columns.slab, MANY_INPUTS)
+    values = _Values(graph, program, max(1, pieces // SLABS))
+    if program.inputs >= MANY_INPUTS and 2 * program.leaf.nnz > pieces * program.inputs:
+        values.slab = max(values.slab, MANY_INPUTS)
+        values.slabs = _Slabs(graph, program, values.slab)
     # What one comparison alone uses is computed when that is; so is a constant.
-    on_demand = program.uses == 1
-    on_demand[program.outputs] = False
-    on_demand &= ~program.is_max | (trees.level % MOST_NESTED > 0)
-    on_demand |= columns.is_constant
-    on_demand[program.source[~program.is_max[program.target]]] = False
+    on_demand = (program.uses == 1) & (~program.is_max | (trees.level % MOST_NESTED > 0)) | program.is_constant
+    on_demand[program.source[~program.is_max[program.target]]] = on_demand[program.outputs] = False
     for step in program.steps:
-        ids = (~on_demand[step.values]).nonzero()[0] + step.values.start
-        if len(ids):
-            columns.store(ids, columns.fetch(ids))
-    graph.output("y", graph.op("Transpose", columns.fetch(program.outputs), perm=[1, 0]), [len(program.outputs)])
+        if len(ids := (~on_demand[step.values]).nonzero()[0] + step.values.start):
+            values.store(ids)
+    graph.output("y", graph.op("Transpose", values.fetch(program.outputs), perm=[1, 0]), [len(program.outputs)])
     return graph

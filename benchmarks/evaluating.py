@@ -1,0 +1,141 @@
+"""`f(X)` and the `fast` form, against a matrix product and a row maximum."""
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+from timing import GRID, best, gemm_reduce_max, mean_ratio, on_onnxruntime, once, problem, race, ratio, row
+
+import reluc
+
+
+def peers(A, b, X):
+    """numpy, torch and onnxruntime, each without needless copies."""
+    At, tensors = np.ascontiguousarray(A.T), [torch.from_numpy(array) for array in (b, X, A.T)]
+
+    def with_numpy():
+        table = X @ At
+        table += b
+        return table.max(axis=1)
+
+    return [with_numpy, lambda: torch.addmm(*tensors).amax(dim=1), gemm_reduce_max(A, b, X)]
+
+
+def repeated(function, times):
+    def run():
+        for _ in range(times):
+            function()
+
+    return run
+
+
+def bench_kernels():
+    for dtype in ("float32", "float64"):
+        square = np.random.default_rng(0).random((2048, 2048)).astype(dtype)
+        products = [lambda M=square: M @ M, lambda M=torch.from_numpy(square): M @ M]  # noqa: B008
+        rate = 2 * 2048**3 / min(map(best, products))
+        ratios, scans, shares, winners = [], [], [], []
+        for m, d in GRID:
+            A, b, X = problem(m, d, dtype)
+            f = reluc.max_affine(A, b)
+            ours, peer = race(lambda f=f, X=X: f(X), peers(A, b, X))
+            scan = best(lambda f=f, X=X: f.runner.evaluator(f.dtype).kernel.values(X))
+            ratios.append(peer / ours)
+            scans.append(peer / scan)
+            winners.append(best(lambda f=f, X=X: f.winner(X)) / best(lambda f=f, X=X: f(X)))
+            shares += [2 * m * d * len(X) / scan / rate] if m >= 1024 and d >= 8 else []
+        mean_ratio(f"`f(X)` against the peer, {dtype}", ratios, "10x")
+        mean_ratio(f"the same with no cell index, {dtype}", scans)
+        figure = " ".join(f"{share:.0%}" for share in shares) + f" of {rate / 1e9:.0f} GFLOP/s"
+        row(f"share of the matrix-product rate, m >= 1024, d >= 8, {dtype}", figure, "80%")
+        row(f"`winner`'s time over the value's, worst, {dtype}", f"{max(winners):.2g}x", "at most 2x")
+
+
+def bench_batches():
+    for n in (1, 8, 64, 1024):
+        ratios = []
+        for m, d in [(64, 2), (64, 256), (1024, 8), (1024, 256), (16384, 8), (16384, 256)]:
+            A, b, X = problem(m, d, "float32", n)
+            f, times = reluc.max_affine(A, b).warm_up(), 1 + 2**18 // (m * n)
+            ours, peer = race(
+                repeated(lambda f=f, X=X: f(X), times), [repeated(p, times) for p in peers(A, b, X)], seconds=0.05
+            )
+            ratios.append(peer / ours)
+        mean_ratio(f"`f(X)`, batch {n}: m = 64, 1024, 16384, each with few inputs and with 256", ratios, "1x each")
+
+
+def bench_index():
+    for d in (2, 3, 4):
+        A, b, X = problem(16384, d, "float32")
+        f = reluc.max_affine(A, b).warm_up()
+        seconds = once(lambda f=f: f.warm_up((-1, 1)))
+        ours, peer = race(lambda f=f, X=X: f(X), peers(A, b, X))
+        many = problem(1, d, "float32", 2**20)[2]
+        large = peer / len(X) * len(many) / best(lambda f=f, many=many: f(many))
+        figure = f"{peer / ours:.0f}x on 1,024 points, {large:.0f}x a point on 2^20; built in {seconds:.2g} s"
+        row(f"cell index, 16,384 pieces, d = {d}", figure, "200x" if d < 4 else "100x")
+    A, b, X = problem(16384, 4, "float32", 2**18)
+    for name, b, points in [("pieces through one point", 0 * b, X), ("skewed points", b, X**9 / (1.001 - X))]:  # noqa: B020
+        f = reluc.max_affine(A, b)
+        scan = best(lambda f=f, points=points: f.runner.evaluator(f.dtype).kernel.values(points))
+        ratio(
+            f"the first 4 calls against the full scan, {name}", once(repeated(lambda f=f, p=points: f(p), 4)), 4 * scan
+        )
+
+
+def bench_nested():
+    A, b, X = problem(4096, 8, "float32")
+    f = reluc.max_affine(A, b, np.arange(4096) // 8)
+    times = race(
+        lambda: f(X), [lambda: torch.addmm(*map(torch.from_numpy, (b, X, A.T))).view(-1, 512, 8).amin(2).amax(1)]
+    )
+    ratio("max of 512 mins of 8, d = 8, against torch", *times)
+    if not hasattr(f, "smooth"):
+        return
+    smooth = reluc.max_affine(A, b).smooth(0.5)
+    sides = [
+        lambda: 0.5 * torch.addmm(*map(torch.from_numpy, (2 * b, X, 2 * A.T))).logsumexp(1),
+        lambda: logsumexp(X @ A.T + b, 1),
+    ]
+    ratio("log-sum-exp of 4,096 pieces, d = 8, against torch and scipy", *race(lambda: smooth(X), sides))
+
+
+def bench_fast_form():
+    def against_gemm(A, b, X, times=1):
+        ours, peer = race(repeated(on_onnxruntime("f.onnx", X), times), [repeated(gemm_reduce_max(A, b, X), times)])
+        return peer / ours
+
+    batches, singles = [], []
+    for m, d in GRID:
+        A, b, X = problem(m, d, "float32")
+        reluc.export(reluc.max_affine(A, b), "f.onnx", form="fast", dtype="float32")
+        batches.append(against_gemm(A, b, X))
+        singles.append(against_gemm(A, b, X[:1], 100))
+    mean_ratio("`fast` form against Gemm + ReduceMax, float32", batches, "2.5x")
+    mean_ratio("the same at batch 1", singles, "0.9x")
+    for d in (2, 3, 4):
+        A, b, X = problem(16384, d, "float32")
+        size = reluc.export(reluc.max_affine(A, b), "f.onnx", form="fast", dtype="float32", domain=(-1, 1)).file_size
+        row(
+            f"`fast` form with a domain, 16,384 pieces, d = {d}",
+            f"{against_gemm(A, b, X):.0f}x; {size / 1e6:.1f} MB",
+            "20x",
+        )
+
+
+def bench_gpu():
+    if not torch.cuda.is_available():
+        row("Triton kernels, and ONNX files on a GPU", "not measured: no CUDA device")
+        return
+
+    def waited(function):
+        return lambda: (function(), torch.cuda.synchronize())
+
+    for m, d in [(1024, 2), (4096, 8), (4096, 32), (4096, 128)]:
+        arrays = problem(m, d, "float32", 2**18)
+        f, (A, b, X) = reluc.max_affine(*arrays[:2]), (torch.tensor(array, device="cuda") for array in arrays)
+        forms = [
+            lambda A=A, b=b, X=X: torch.addmm(b, X, A.T).amax(1),
+            lambda A=A, b=b, X=X: ((X[:, None] * A).sum(2) + b).amax(1),
+        ]
+        times = race(waited(lambda f=f, X=X: f(X)), [waited(form) for form in (forms[0], *map(torch.compile, forms))])
+        ratio(f"Triton against eager and compiled torch, m = {m}, d = {d}", *times, "2x" if d <= 32 else "1.3x")

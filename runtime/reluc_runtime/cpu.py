@@ -1,0 +1,194 @@
+"""Evaluating a plan on numpy arrays, by whichever way is quickest for the job."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reluc_runtime.arrays import Array, batches
+from reluc_runtime.jit import THREADS
+from reluc_runtime.plan import Plan
+from reluc_runtime.stages import Result, Stages, Want
+
+LOADING_WORK = 1 << 26  # A smaller job is done in numpy before the kernel could be loaded.
+BATCH_VALUES = 1 << 18
+VALUE, WINNER, GRADIENT = Want(), Want(winner=True), Want(gradient=True)
+
+_loaded: set[np.dtype[Any]] = set()
+
+
+class NumpyOps:
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self._constants: dict[int, Any] = {}
+
+    def constant(self, array: Any) -> Any:
+        if id(array) not in self._constants:
+            full = not isinstance(array, np.ndarray) and array.shape[0] * array.shape[1] <= 8 * array.nnz
+            value = array.toarray() if full else array
+            self._constants[id(array)] = value.astype(self.dtype, copy=False) if array.dtype.kind == "f" else value
+        return self._constants[id(array)]
+
+    def apply(self, name: str, *args: Any, **options: Any) -> Array:
+        return getattr(np, name)(*args, **options)
+
+    def product(self, weights: Any, values: Array) -> Array:
+        return self.constant(weights) @ values
+
+    def table(self, X: Array, weights: Array) -> Array:
+        table = X @ self.constant(weights)[:-1]
+        table += self.constant(weights)[-1]
+        return table
+
+    def broadcast(self, constant: Array, X: Array) -> Array:
+        return np.broadcast_to(self.constant(constant), (len(constant), len(X), *constant.shape[2:]))
+
+
+class Evaluator:
+    """A plan in one type. Its methods take C-ordered (n, inputs) points of that type, and return (n, outputs, ...)."""
+
+    def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
+        self.plan, self.dtype, self.ops = plan, dtype, NumpyOps(dtype)
+        head, d = plan.head, plan.inputs
+        self.work = (d + 8) * len(head.b) + 8 * (len(plan.source) + plan.slots)
+        self.sign = plan.sign
+        # Below so many points, most of a tile's lanes would idle and a matrix product is quicker.
+        tile_points = 96 // dtype.itemsize * THREADS
+        self.least_points = (
+            max(2, tile_points * (d + 1) // (d + 25 * THREADS)) if head.A.size > 4096 else 1 + abs(self.sign)
+        )
+        self.countable = (
+            max(plan.highest_number, len(head.b)) < 2 ** np.finfo(dtype).nmant
+        )  # The kernel counts in floats.
+        if self.sign:
+            self.slopes, self.bias = np.ascontiguousarray(head.A.T, dtype), head.b.astype(dtype)
+            self.row_starts = np.arange(max(self.least_points, BATCH_VALUES // len(head.b) + 1)) * len(head.b)
+
+    @functools.cached_property
+    def stages(self) -> Stages:
+        return Stages(self.plan)
+
+    @functools.cached_property
+    def kernel(self) -> Any:
+        from reluc_runtime.kernel import Kernel
+
+        return Kernel(self.plan, self.dtype)
+
+    @functools.cached_property
+    def head_kernel(self) -> Any:
+        """The head alone, with its pieces numbered by row."""
+        from reluc_runtime.kernel import Kernel
+
+        return Kernel(Plan.of_head(replace(self.plan.head, numbers=np.arange(len(self.plan.head.b)))), self.dtype)
+
+    @functools.cached_property
+    def index(self) -> Any:
+        from reluc_runtime.index import Index, can_index
+
+        return Index(self.plan.head, self.dtype, self._scan) if can_index(self.plan.head) and self.countable else None
+
+    def load(self) -> None:
+        """Use the kernels for this type from now on."""
+        _loaded.add(self.dtype)
+
+    def _fuses(self, count: int) -> bool:
+        if count * self.work >= LOADING_WORK and count >= self.least_points:
+            self.load()
+        return count >= self.least_points and self.dtype in _loaded
+
+    def one(self, x: Array) -> Array:
+        """A plain max or min at one point, as an array of one value. Each call into numpy counts here."""
+        table = x.dot(self.slopes)
+        table += self.bias
+        at = table.argmax()
+        return table[at : at + 1].copy() if self.sign > 0 else -table[at : at + 1]
+
+    def value(self, X: Array) -> Array:
+        if not self._fuses(len(X)):
+            if self.sign and len(X) <= len(self.row_starts):
+                table = X.dot(self.slopes)
+                table += self.bias
+                values = table.take(table.argmax(axis=1) + self.row_starts[: len(X)])[:, None]
+                return values if self.sign > 0 else -values
+            return self._staged(X, VALUE)
+        if not (self.index and self.index.prepare(X)):
+            values, doubtful = self.kernel.values(X)
+            return self._mended(X, values, VALUE) if doubtful else values
+        if not self.sign:
+            return self._staged(X, VALUE, self._looked_up)
+        values = self.index(X)[0].T
+        return values if self.sign > 0 else np.negative(values, out=values)
+
+    def winner(self, X: Array) -> Array:
+        if not (self._fuses(len(X)) and self.countable):
+            return self._staged(X, WINNER)
+        if self.index and self.index.prepare(X):
+            if not self.sign:
+                return self._staged(X, WINNER, self._looked_up)
+            values, rows = self.index(X)
+            return np.where(np.isnan(values), -1, self.plan.head.numbers.take(rows)).T
+        winners, doubtful = self.kernel.winners(X)
+        return self._mended(X, winners.astype(np.int64), WINNER) if doubtful else winners.astype(np.int64)
+
+    def gradient(self, X: Array) -> Array:
+        want = Want(self.plan.no_winner is None and not self.sign, True)  # At a tie it is the winner's.
+        if not (self._fuses(len(X)) and self.countable and self.plan.head.groups):
+            return self._staged(X, want)
+        indexed = self.index and self.index.prepare(X)
+        if not self.sign:
+            return self._staged(X, want, self._looked_up if indexed else self._scanned)
+        values, rows = self.index(X) if indexed else self._scan(X)
+        slopes = self.signed_slopes.take(rows.T, axis=0)
+        slopes[np.isnan(values[0])] = np.nan
+        return slopes
+
+    @functools.cached_property
+    def signed_slopes(self) -> Array:
+        return (self.sign * self.plan.head.A).astype(self.dtype)
+
+    def _scan(self, X: Array) -> tuple[Array, Array]:
+        """The head's values and winning rows, as [groups, n]."""
+        both, doubtful = self.head_kernel.winners(X, with_values=True)
+        values, rows = both.T[: self.plan.head.groups], both.T[self.plan.head.groups :].astype(np.int64)
+        if doubtful:
+            at = (~np.isfinite(X).all(axis=1)).nonzero()[0]
+            for part in batches(len(at), BATCH_VALUES // len(self.plan.head.b)):
+                with np.errstate(all="ignore"):
+                    values[:, at[part]], rows[:, at[part]], _ = self.stages.head(self.ops, X[at[part]], WINNER)
+        return values, rows
+
+    def _scanned(self, X: Array) -> Result:
+        groups = self.plan.head.groups
+        if self.plan.head.tau is None:
+            return Result(*self._scan(X))
+        columns = self.head_kernel.soft_gradients(X)[0]
+        return Result(columns[:, :groups].T, None, columns[:, groups:].reshape(len(X), groups, -1).transpose(1, 0, 2))
+
+    def _looked_up(self, X: Array) -> Result:
+        return Result(*self.index(X))
+
+    def _mended(self, X: Array, results: Array, want: Want) -> Array:
+        """The kernel's results, with numpy's for the points that are not finite."""
+        doubtful = ~np.isfinite(X).all(axis=1)
+        results[doubtful] = self._staged(X[doubtful], want)
+        return results
+
+    @np.errstate(all="ignore")
+    def _staged(self, X: Array, want: Want, head: Any = None) -> Array:
+        """The last thing wanted, stage by stage in batches. `head` computes the head, if numpy should not."""
+        plan, stages, ops = self.plan, self.stages, self.ops
+        shape = (len(X), len(plan.outputs), plan.inputs)[: 2 + want.gradient]
+        results = np.empty(shape, np.int64 if want == WINNER else self.dtype)
+        size = stages.size * (plan.inputs if want.gradient else 1) + (0 if head else len(plan.head.b))
+        for rows in batches(len(X), max(BATCH_VALUES // size, min(len(stages.tail) + 16, 64 * BATCH_VALUES // size))):
+            x = X[rows]
+            first = head(x) if head else stages.head(ops, x, want)
+            result = stages.run(ops, x, want, first)
+            part = results[rows]
+            part[...] = (result.gradient if want.gradient else result.winner if want.winner else result.value).swapaxes(
+                0, 1
+            )
+            if np.isnan(x).any() or np.isnan(result.value).any():
+                part[np.isnan(x).any(axis=1)[:, None] | np.isnan(result.value.T)] = -1 if want == WINNER else np.nan
+        return results

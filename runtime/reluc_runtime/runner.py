@@ -1,0 +1,73 @@
+"""Sending a user's points to the right evaluator, by their type and device."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from reluc_runtime.arrays import as_points, as_result, is_single, is_tensor
+from reluc_runtime.cpu import Evaluator
+from reluc_runtime.errors import Error
+from reluc_runtime.plan import Plan
+
+
+class Runner:
+    """A plan whose weights have the type `dtype`. It computes in the type that numpy's promotion gives with X."""
+
+    def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
+        self.plan, self.dtype, self.inputs = plan, dtype, plan.inputs
+        self._evaluators: dict[Any, Any] = {}
+        self._native = self.evaluator(dtype)
+        self._one_row = (1, self.inputs) if plan.sign else None
+        self._one_point = (self.inputs,) if plan.sign else None
+
+    def evaluator(self, points_type: np.dtype[Any]) -> Evaluator:
+        if points_type not in self._evaluators:
+            dtype = np.dtype(np.float32 if np.result_type(self.dtype, points_type) == np.float32 else np.float64)
+            self._evaluators[points_type] = (
+                self.evaluator(dtype) if dtype != points_type else Evaluator(self.plan, dtype)
+            )
+        return self._evaluators[points_type]
+
+    def value(self, X: Any) -> Any:
+        if type(X) is np.ndarray and X.dtype is self.dtype:  # One point takes less time than the checks below.
+            if X.shape == self._one_row:
+                return self._native.one(X[0])
+            if X.shape == self._one_point:
+                return self._native.one(X)[0]
+        return self.run("value", X)
+
+    def run(self, name: str, X: Any) -> Any:
+        """The "value", "winner" or "gradient" at X."""
+        if name == "winner" and self.plan.no_winner:
+            raise Error(self.plan.no_winner)
+        if type(X) is not np.ndarray and is_tensor(X):
+            return self._on_tensor(name, X)
+        points, single = as_points(X, self.inputs)
+        evaluator = self.evaluator(points.dtype)
+        return as_result(getattr(evaluator, name)(np.ascontiguousarray(points, evaluator.dtype)), single)
+
+    def _on_tensor(self, name: str, X: Any) -> Any:
+        import torch
+
+        from reluc_runtime.tensors import Differentiable
+
+        if X.is_complex():
+            raise Error("points must be real numbers; got a complex tensor")
+        single = is_single(tuple(X.shape), self.inputs)
+        narrow = self.dtype == np.float32 and X.element_size() <= (4 if X.is_floating_point() else 2)
+        points = X.reshape(-1, self.inputs).to(torch.float32 if narrow else torch.float64).contiguous()
+        run = functools.partial(self._on_device, np.dtype(np.float32 if narrow else np.float64))
+        tracked = name == "value" and points.requires_grad
+        return as_result(Differentiable.apply(points, run) if tracked else run(name, points), single)
+
+    def _on_device(self, dtype: np.dtype[Any], name: str, points: Any) -> Any:
+        import torch
+
+        from reluc_runtime.tensors import DeviceEvaluator
+
+        if points.device.type == "cpu":
+            return torch.from_numpy(getattr(self.evaluator(dtype), name)(points.detach().numpy()))
+        if (key := (points.dtype, points.device)) not in self._evaluators:
+            self._evaluators[key] = DeviceEvaluator(self._native.stages, *key)
+        return getattr(self._evaluators[key], name)(points.detach())
