@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 from scipy.special import logsumexp
-from timing import GRID, best, gemm_reduce_max, mean_ratio, on_onnxruntime, once, problem, race, ratio, row
 
 import reluc
+from timing import GRID, best, gemm_reduce_max, mean_ratio, on_onnxruntime, once, problem, race, ratio, row
 
 
 def peers(A, b, X):

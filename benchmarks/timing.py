@@ -10,13 +10,14 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 GRID = [(m, d) for m in (64, 1024, 16384) for d in (2, 8, 32)]
-SETTLE = 0.15  # Seconds for the other side's worker threads to stop spinning.
+SETTLE = 0.15  # Seconds for the other side's threads to stop spinning, and for this side's to spread over the cores.
 
 
 def best(function, seconds=0.25, least=3):
     """The shortest of several warm runs."""
-    time.sleep(SETTLE)
-    function()
+    end = time.perf_counter() + SETTLE
+    while once(function) and time.perf_counter() < end:
+        pass
     times, end = [], time.perf_counter() + seconds
     while len(times) < least or time.perf_counter() < end:
         times.append(once(function))

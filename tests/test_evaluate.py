@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from cases import integer_points, random_envelope, random_pieces, soft_max, tangent_planes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import reluc
+from cases import integer_points, random_envelope, random_pieces, soft_max, tangent_planes
 from reluc_runtime import cpu
 
 
@@ -34,7 +34,7 @@ def test_values_and_gradients_of_nested_envelopes(seed, way):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    ("m", "d", "n"), [(1, 1, 3), (2, 3, 1), (7, 2, 25), (130, 5, 500), (33, 70, 100), (3000, 3, 2)]
+    ("m", "d", "n"), [(1, 1, 3), (2, 3, 1), (7, 2, 25), (130, 5, 500), (33, 70, 100), (3000, 3, 2), (300, 9, 63)]
 )
 def test_flat_maxima_with_ties(m, d, n, dtype, way, rng):
     A, b, X = (rng.integers(-2, 3, shape).astype(dtype) for shape in [(m, d), m, (n, d)])

@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from cases import random_envelope, random_pieces, soft_max, tangent_planes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
+from cases import random_envelope, random_pieces, soft_max, tangent_planes
 from reluc.forms import fast
 
 

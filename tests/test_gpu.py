@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-from cases import random_envelope, random_pieces, soft_max
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
+from cases import random_envelope, random_pieces, soft_max
 from reluc_runtime.tensors import DeviceEvaluator
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from cases import random_pieces, tangent_planes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
+from cases import random_pieces, tangent_planes
 from reluc_runtime import index
 
 

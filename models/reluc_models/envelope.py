@@ -14,12 +14,12 @@ from reluc_models import algebra
 from reluc_models.graph import Affine, Input, Node, relink, rewrite, the_input, unlink
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
-from reluc_runtime.box import Box
-from reluc_runtime.runner import Runner
 from reluc_models.program import Program, flatten
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array, as_points, as_result, finite, real
+from reluc_runtime.box import Box
 from reluc_runtime.errors import Error, choose, show
+from reluc_runtime.runner import Runner
 
 Names = tuple[str, ...] | None
 
@@ -127,6 +127,7 @@ class Envelope:
         """Load the kernels now, and with a bounded domain build the cell index on it. Returns the envelope."""
         box, evaluator = Box.of(domain, self.inputs), self.runner.evaluator(self.dtype)
         evaluator.load()
+        evaluator.value(np.zeros((evaluator.most_plain + 1, self.inputs), self.dtype))
         if evaluator.kernel and evaluator.index and box.bounded:
             evaluator.index.build(box.lo, box.hi)
         return self

@@ -12,6 +12,7 @@ from reluc_runtime.plan import Plan
 from reluc_runtime.stages import Result, Stages, Want
 
 LOADING_WORK = 1 << 26  # A smaller job is done in numpy before the kernel could be loaded.
+CACHE_BYTES = 8 << 20
 BATCH_VALUES = 1 << 18
 VALUE, WINNER, GRADIENT = Want(), Want(winner=True), Want(gradient=True)
 
@@ -53,17 +54,17 @@ class Evaluator:
         head, d = plan.head, plan.inputs
         self.work = (d + 8) * len(head.b) + 8 * (len(plan.source) + plan.slots)
         self.sign = plan.sign
-        # Below so many points, most of a tile's lanes would idle and a matrix product is quicker.
-        tile_points = 96 // dtype.itemsize * THREADS
-        self.least_points = (
-            max(2, tile_points * (d + 1) // (d + 25 * THREADS)) if head.A.size > 4096 else 1 + abs(self.sign)
-        )
         self.countable = (
             max(plan.highest_number, len(head.b)) < 2 ** np.finfo(dtype).nmant
         )  # The kernel counts in floats.
+        # The most points for which a plain max or min is quickest in numpy, and with its pieces across the lanes.
+        self.most_plain = self.most_across = 0
         if self.sign:
             self.slopes, self.bias = np.ascontiguousarray(head.A.T, dtype), head.b.astype(dtype)
-            self.row_starts = np.arange(max(self.least_points, BATCH_VALUES // len(head.b) + 1)) * len(head.b)
+            self.row_starts = np.arange(BATCH_VALUES // len(head.b) + 1) * len(head.b)
+            self.most_plain = 128 if 2 * len(head.b) <= d else 0
+            if len(head.b) >= 256 and d >= 32:
+                self.most_across = 32 * THREADS if self.slopes.nbytes < CACHE_BYTES else 1 << 62
 
     @functools.cached_property
     def stages(self) -> Stages:
@@ -83,6 +84,12 @@ class Evaluator:
         return Kernel(Plan.of_head(replace(self.plan.head, numbers=np.arange(len(self.plan.head.b)))), self.dtype)
 
     @functools.cached_property
+    def across(self) -> Any:
+        from reluc_runtime.across import Across
+
+        return Across(self.plan.head, self.dtype)
+
+    @functools.cached_property
     def index(self) -> Any:
         from reluc_runtime.index import Index, can_index
 
@@ -93,9 +100,9 @@ class Evaluator:
         _loaded.add(self.dtype)
 
     def _fuses(self, count: int) -> bool:
-        if count * self.work >= LOADING_WORK and count >= self.least_points:
+        if count * self.work >= LOADING_WORK:
             self.load()
-        return count >= self.least_points and self.dtype in _loaded
+        return self.dtype in _loaded
 
     def one(self, x: Array) -> Array:
         """A plain max or min at one point, as an array of one value. Each call into numpy counts here."""
@@ -105,19 +112,20 @@ class Evaluator:
         return table[at : at + 1].copy() if self.sign > 0 else -table[at : at + 1]
 
     def value(self, X: Array) -> Array:
-        if not self._fuses(len(X)):
-            if self.sign and len(X) <= len(self.row_starts):
-                table = X.dot(self.slopes)
-                table += self.bias
-                values = table.take(table.argmax(axis=1) + self.row_starts[: len(X)])[:, None]
-                return values if self.sign > 0 else -values
-            return self._staged(X, VALUE)
-        if not (self.index and self.index.prepare(X)):
+        count = len(X)
+        if count <= self.most_plain or not self._fuses(count):
+            if not self.sign or count > len(self.row_starts):
+                return self._staged(X, VALUE)
+            table = X.dot(self.slopes)
+            table += self.bias
+            values = table.take(table.argmax(axis=1) + self.row_starts[:count])[:, None]
+        elif self.index and self.index.prepare(X):
+            if not self.sign:
+                return self._staged(X, VALUE, self._looked_up)
+            values = self.index(X)[0].T
+        elif count > self.most_across or (values := self.across(X)) is None:
             values, doubtful = self.kernel.values(X)
             return self._mended(X, values, VALUE) if doubtful else values
-        if not self.sign:
-            return self._staged(X, VALUE, self._looked_up)
-        values = self.index(X)[0].T
         return values if self.sign > 0 else np.negative(values, out=values)
 
     def winner(self, X: Array) -> Array:

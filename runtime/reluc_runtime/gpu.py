@@ -13,7 +13,9 @@ MOST_RESIDENT = 128  # Up to so many inputs, a block of points stays in register
 
 
 @triton.jit
-def _tile(X: tl.tensor, A: tl.tensor, x: tl.tensor, rows: tl.tensor, pieces: tl.tensor, D: tl.constexpr, BLOCK_D: tl.constexpr) -> tl.tensor:
+def _tile(
+    X: tl.tensor, A: tl.tensor, x: tl.tensor, rows: tl.tensor, pieces: tl.tensor, D: tl.constexpr, BLOCK_D: tl.constexpr
+) -> tl.tensor:
     """The products of a block of points and a block of pieces. `x` holds the first BLOCK_D inputs."""
     if BLOCK_D == 0:
         table = tl.load(X + rows * D)[:, None] * tl.load(A + pieces * D)[None, :]

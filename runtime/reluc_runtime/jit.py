@@ -58,9 +58,10 @@ def _compile(function: Callable[..., Any], signature: str, dtype: str) -> Any:
         for word in signature.split()
     )
     try:
-        return numba.njit(arguments, nogil=True, error_model="numpy", cache=True)(function)
+        dispatcher = numba.njit(arguments, nogil=True, error_model="numpy", cache=True)(function)
     except Exception:  # The cache may be read-only, full or damaged. Any other fault shows again without it.
-        return numba.njit(arguments, nogil=True, error_model="numpy")(function)
+        dispatcher = numba.njit(arguments, nogil=True, error_model="numpy")(function)
+    return dispatcher
 
 
 def share(function: Any, threads: int, *args: Any) -> Any:
@@ -69,7 +70,7 @@ def share(function: Any, threads: int, *args: Any) -> Any:
     Returns `counters[1]`, for whatever the function counts there.
     """
     counters = np.zeros(2, np.int64)
-    helpers = [_pool.submit(function, counters, *args) for _ in range(min(threads, THREADS) - 1)]
+    helpers = [_pool.submit(function, counters, *args) for _ in range(min(threads, THREADS) - 1)] if threads > 1 else ()
     function(counters, *args)
     for helper in helpers:
         if not helper.cancel():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from reluc_runtime.arrays import Array, offsets_of, owners, spans
 from reluc_runtime.jit import compiled, share
@@ -36,8 +37,14 @@ LOG2_E = 1 / math.log(2)
 inline = numba.njit(inline="always")
 
 
+@register_jitable
+def aligned(room: Array) -> Array:
+    """The array from its first cache line on."""
+    return room[-np.int64(room.ctypes.data) % 64 // room.itemsize :]
+
+
 @inline
-def _tile(packed: Array, at: int, slots: Array, first: int, width: int) -> Any:
+def tile(packed: Array, at: int, slots: Array, first: int, width: int) -> Any:
     """Four affine functions of `width` slots. They are packed as four biases, then four weights for each slot."""
     p, q, r, s = splat(packed, at), splat(packed, at + 1), splat(packed, at + 2), splat(packed, at + 3)
     for slot in range(first, first + width):
@@ -51,7 +58,7 @@ def _tile(packed: Array, at: int, slots: Array, first: int, width: int) -> Any:
 def _largest(packed: Array, start: int, stop: int, slots: Array, d: int) -> Any:
     top = full(slots, -np.inf)
     for quad in range(start, stop):
-        p, q, r, s = _tile(packed, quad * 4 * (d + 1), slots, 0, d)
+        p, q, r, s = tile(packed, quad * 4 * (d + 1), slots, 0, d)
         top = larger(larger(larger(p, q), larger(r, s)), top)
     return top
 
@@ -60,7 +67,7 @@ def _largest(packed: Array, start: int, stop: int, slots: Array, d: int) -> Any:
 def _winning(packed: Array, numbers: Array, start: int, stop: int, slots: Array, d: int) -> Any:
     top, won = full(slots, -np.inf), splat(numbers, 4 * start)
     for quad in range(start, stop):
-        p, q, r, s = _tile(packed, quad * 4 * (d + 1), slots, 0, d)
+        p, q, r, s = tile(packed, quad * 4 * (d + 1), slots, 0, d)
         top, won = larger(p, top), if_greater(p, top, splat(numbers, 4 * quad), won)
         top, won = larger(q, top), if_greater(q, top, splat(numbers, 4 * quad + 1), won)
         top, won = larger(r, top), if_greater(r, top, splat(numbers, 4 * quad + 2), won)
@@ -77,7 +84,7 @@ def _soften(packed: Array, start: int, stop: int, slots: Array, d: int, top: Any
         store(slots, gradient + k, total)
     for quad in range(start, stop):
         at = quad * 4 * (d + 1)
-        p, q, r, s = _tile(packed, at, slots, 0, d)
+        p, q, r, s = tile(packed, at, slots, 0, d)
         p, q = exp2(multiply(subtract(p, top), rate)), exp2(multiply(subtract(q, top), rate))
         r, s = exp2(multiply(subtract(r, top), rate)), exp2(multiply(subtract(s, top), rate))
         total = add(total, add(add(p, q), add(r, s)))
@@ -123,8 +130,7 @@ def _run(counters: Array, mode: int, tiles: int, X: Array, out: Array, packed: A
     (n, d), lanes, groups = X.shape, TILE_BYTES // X.itemsize, len(quads) - 1
     spare = len(bias) + 3  # A dense step writes four slots at a time.
     further = groups * d if mode == SOFT_GRADIENTS else spare if mode == WINNERS else 0
-    room = np.empty((spare + further + 2) * lanes, X.dtype)
-    slots = room[-np.int64(room.ctypes.data) % 64 // X.itemsize :]
+    slots = aligned(np.empty((spare + further + 2) * lanes, X.dtype))
     wins = slots[spare * lanes : (2 if mode == WINNERS else 1) * spare * lanes]
     wins[: d * lanes] = 0
     for _ in range(0, n, tiles * lanes):
@@ -160,7 +166,7 @@ def _run(counters: Array, mode: int, tiles: int, X: Array, out: Array, packed: A
                 if kind == DENSE:
                     lowest, width, at = steps[step, 3], steps[step, 4], steps[step, 5]
                     for slot in range(start, stop, 4):
-                        p, q, r, s = _tile(packed, at + (slot - start) * (width + 1), slots, lowest, width)
+                        p, q, r, s = tile(packed, at + (slot - start) * (width + 1), slots, lowest, width)
                         store(slots, slot, p), store(slots, slot + 1, q)
                         store(slots, slot + 2, r), store(slots, slot + 3, s)
                 for slot in range(start, stop):
@@ -181,12 +187,8 @@ def _run(counters: Array, mode: int, tiles: int, X: Array, out: Array, packed: A
                     out[np.uint64(first + lane), np.uint64(j)] = slots[np.uint64(at + lane)]
 
 
-def load_kernel(dtype: np.dtype[Any]) -> Any:
-    return compiled(_run, "i1! int int T2 T2! T1 T1 i1 i2 i2 T1 f1 i1 T1 i1", dtype)
-
-
 def _packed(rows: Array) -> Array:
-    """Rows (bias, weights), a multiple of four of them, in the order in which `_tile` reads them."""
+    """Rows (bias, weights), a multiple of four of them, in the order in which `tile` reads them."""
     return rows.reshape(-1, 4, rows.shape[1]).transpose(0, 2, 1).ravel()
 
 
@@ -195,7 +197,8 @@ class Kernel:
 
     def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
         head, self.plan, self.dtype = plan.head, plan, dtype
-        self.run, self.lanes = load_kernel(dtype), TILE_BYTES // dtype.itemsize
+        self.run = compiled(_run, "i1! int int T2 T2! T1 T1 i1 i2 i2 T1 f1 i1 T1 i1", dtype)
+        self.lanes = TILE_BYTES // dtype.itemsize
         sizes = np.diff(head.offsets)
         quads = offsets_of(-(-sizes // 4))
         rows, numbers = np.zeros((4 * quads[-1], 1 + plan.inputs), dtype), np.zeros(4 * quads[-1], dtype)

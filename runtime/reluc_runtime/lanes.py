@@ -21,7 +21,7 @@ def _shape() -> tuple[int, int]:
     if "+avx512f" in features:
         return 64, 4
     if "+avx" in features:
-        return 32, 3
+        return 32, 2
     return 16, (2 if "+sse2" in features else 4)
 
 

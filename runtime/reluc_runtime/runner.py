@@ -30,11 +30,14 @@ class Runner:
         return self._evaluators[points_type]
 
     def value(self, X: Any) -> Any:
-        if type(X) is np.ndarray and X.dtype is self.dtype:  # One point takes less time than the checks below.
-            if X.shape == self._one_row:
+        if type(X) is np.ndarray and X.dtype is self.dtype:  # A few points take less time than the checks in `run`.
+            shape = X.shape
+            if shape == self._one_row:
                 return self._native.one(X[0])
-            if X.shape == self._one_point:
+            if shape == self._one_point:
                 return self._native.one(X)[0]
+            if shape[1:] == self._one_point and X.flags.c_contiguous:
+                return self._native.value(X).ravel()
         return self.run("value", X)
 
     def run(self, name: str, X: Any) -> Any:

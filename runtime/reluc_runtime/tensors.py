@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from reluc_runtime.arrays import Array, batches
-from reluc_runtime.stages import Result, Stages, Want
+from reluc_runtime.stages import Stages, Want
 
 BATCH_VALUES = 1 << 26
 FUNCTIONS = {

@@ -3,21 +3,24 @@
 from typing import Any
 
 import numpy as np
+from onnx.numpy_helper import from_array
 
-from reluc.forms.graph import Graph
+from reluc.forms.graph import Graph, value_info
 from reluc.forms.lookup import Lookups
 from reluc.forms.tracing import OnnxOps, Tensor
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
 from reluc_models.program import Program
+from reluc_runtime.arrays import batches
 from reluc_runtime.box import Box
 from reluc_runtime.errors import Error
 from reluc_runtime.index import can_index
 from reluc_runtime.stages import Stages, Want
 
-MOST_GEMM_PIECES = 1 << 14  # A small batch takes the one node of Gemm, unless its copy of the weights would be large.
 BLOCK_BYTES = 1 << 23  # What a block of rows holds at once on a CPU: it should stay in the last-level cache.
+FEW_VALUES = 1 << 18  # A batch with no more needs no blocks.
 LEAST_ROWS = 32
+CPU_COLUMNS = 512  # With more rows than columns, a thread reduces the same rows that it has just computed.
 CPU_SLAB, GPU_SLAB = 1 << 16, 1 << 12  # Pieces in one product. On a GPU this is what bounds the memory for a point.
 
 
@@ -39,15 +42,17 @@ class _Writer:
         self.outputs: dict[str, tuple[list[int], Any]] = {"y": ([k], dtype)}
         self.outputs |= {"winner": ([k], np.int64)} if want.winner else {}
         self.outputs |= {"gradient": ([k, d], dtype)} if want.gradient else {}
-        table = self.lookups.longest * (d + 3) if self.lookups else min(slab, len(plan.head.b))
+        self.plain = plan.sign and not any(want) and not self.lookups
+        columns = CPU_COLUMNS if self.plain and target == "cpu" else slab
+        table = self.lookups.longest * (d + 3) if self.lookups else min(columns, len(plan.head.b))
         self.width = table + d + self.stages.size * (d if want.gradient else 1)
 
-    def body(self, X: Tensor) -> list[Tensor]:
-        """The outputs for the points X."""
+    def body(self, X: Tensor, ones: Tensor | None = None) -> list[Tensor]:
+        """The outputs for the points X. Given a column of `ones`, the products take the bias in."""
+        self.ops.homogeneous = ones and X.then("Concat", ones, axis=1)
         ops, stages, plan, graph = self.ops, self.stages, self.stages.plan, self.graph
-        if plan.sign and not any(self.want) and not self.lookups:  # Every node counts when there is one point.
-            y = ops.apply("max", ops.table(X, stages.slabs[0].weights), axis=1, keepdims=True)
-            return [y if plan.sign > 0 else y.then("Neg")]
+        if self.plain:
+            return [self.plain_body(X)]
         want = Want(any(self.want) and plan.no_winner is None, self.want.gradient)
         head = (self.lookups or stages).head(ops, X, want)
         result = stages.run(ops, X, want, head)
@@ -66,23 +71,50 @@ class _Writer:
             outputs.append(ops.apply("permute_dims", result.gradient, (1, 0, 2)) + missing)
         return outputs
 
-    def subgraph(self, inputs: list[str], build: Any) -> Any:
+    def plain_body(self, X: Tensor) -> Tensor:
+        """A plain max or min, in as few nodes as can be: each one counts when there is one point."""
+        ops, integers, weights = self.ops, self.graph.integers, self.stages.slabs[0].weights
+        tables = (
+            [ops.table(X, weights)]
+            if not ops.homogeneous or weights.shape[1] <= CPU_COLUMNS
+            else [
+                ops.homogeneous.then(
+                    "MatMul", ops.constant(weights).then("Slice", *map(integers, ([part.start], [part.stop], [1])))
+                )
+                for part in batches(weights.shape[1], CPU_COLUMNS)
+            ]
+        )
+        first, *others = (ops.apply("max", table, axis=1, keepdims=True) for table in tables)
+        y = first.then("Max", *others) if others else first
+        return y if self.stages.plan.sign > 0 else y.then("Neg")
+
+    def subgraph(self, inputs: list[Any], build: Any) -> Any:
         return self.graph.subgraph(inputs, lambda: [tensor.name for tensor in build()], self.outputs.values())
 
-    def in_blocks(self, X: Tensor, rows: int) -> list[Tensor]:
-        """The outputs by a Scan over equal blocks of at most so many rows."""
+    def in_blocks(self, X: Tensor, most: int) -> list[Tensor]:
+        """The outputs by a Scan over equal blocks of rows. The last overlaps the one before, so x needs no padding."""
         graph, integers = self.graph, self.graph.integers
         count = X.then("Shape").then("Gather", integers([0]))
-        blocks = (count + integers([rows - 1])) / integers([rows])
-        padding = (blocks - count.then("Mod", blocks)).then("Mod", blocks)
-        X = X.then("Pad", graph.op("Concat", integers([0, 0]), padding.name, integers([0]), axis=0))
-        X = X.then("Reshape", blocks.then("Concat", integers([-1, graph.inputs]), axis=0))
-        block = graph.name("block")
-        body = self.subgraph([block], lambda: self.body(Tensor(graph, block)))
-        stacked = graph.many("Scan", len(self.outputs), X.name, body=body, num_scan_inputs=1)
+        blocks = (count + integers([most - 1])) / integers([most])
+        rows = (count + blocks - integers([1])) / blocks
+        end = blocks * rows
+        starts = Tensor(graph, integers(0)).then("Range", end.reshape(()), rows.reshape(())).then("Min", count - rows)
+        ones = rows.then("Concat", integers([1]), axis=0).then(
+            "ConstantOfShape", value=from_array(np.ones(1, graph.dtype))
+        )
+        start = Tensor(graph, graph.name("start"))
+
+        def body() -> list[Tensor]:
+            return self.body(X.then("Slice", start, start + rows, integers([0])), ones)
+
+        scanned = self.subgraph([value_info(start.name, np.int64, [1])], body)
+        stacked = graph.many("Scan", len(self.outputs), starts.reshape((-1, 1)).name, body=scanned, num_scan_inputs=1)
+        parts = [(integers([0]), end - rows), (end - rows + end - count, end)]
+        results = [
+            Tensor(graph, name).reshape((-1, *shape)) for name, (shape, _) in zip(stacked, self.outputs.values())
+        ]
         return [
-            Tensor(graph, name).reshape((-1, *shape)).then("Slice", integers([0]), count, integers([0]))
-            for name, (shape, _) in zip(stacked, self.outputs.values())
+            self.ops.apply("concat", [y.then("Slice", *part, integers([0])) for part in parts], axis=0) for y in results
         ]
 
 
@@ -90,15 +122,14 @@ def fast_form(program: Program, box: Box, dtype: str, target: str, want: Want) -
     writer = _Writer(simplify(program), box, dtype, target, want)
     graph, X = writer.graph, Tensor(writer.graph, "x")
     if target == "gpu":
-        writer.ops.use_gemm = True
         results = [tensor.name for tensor in writer.body(X)]
         graph.widest = writer.width
     else:
         rows = max(LEAST_ROWS, BLOCK_BYTES // (writer.width * graph.dtype.itemsize))
         many = writer.subgraph([], lambda: writer.in_blocks(X, rows))
-        writer.ops.use_gemm = len(writer.stages.plan.head.b) <= MOST_GEMM_PIECES
         few = writer.subgraph([], lambda: writer.body(X))
-        is_few = X.then("Size").then("Less", graph.integers(graph.inputs * (1 + rows // 8)))
+        few_rows = 2 + FEW_VALUES // (writer.width + len(writer.stages.plan.head.b))
+        is_few = X.then("Size").then("Less", graph.integers(graph.inputs * few_rows))
         results = graph.many("If", len(writer.outputs), is_few.name, then_branch=few, else_branch=many)
         graph.widest = graph.inputs  # The file bounds its own memory.
     for result, (name, (shape, kind)) in zip(results, writer.outputs.items()):

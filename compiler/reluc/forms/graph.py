@@ -67,12 +67,14 @@ class Graph:
     def op(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.many(op, 1, *inputs, **attributes)[0]
 
-    def subgraph(self, inputs: list[str], build: Callable[[], list[str]], outputs: Iterable[tuple[list[int], Any]]) -> onnx.GraphProto:
+    def subgraph(
+        self, inputs: list[Any], build: Callable[[], list[str]], outputs: Iterable[tuple[list[int], Any]]
+    ) -> onnx.GraphProto:
         """The nodes that `build` adds, as the body of a Scan or a branch of an If. Constants stay in this graph."""
         outer, self.nodes = self.nodes, []
         results = [value_info(name, dtype, [None, *shape]) for name, (shape, dtype) in zip(build(), outputs)]
         inner, self.nodes = self.nodes, outer
-        return helper.make_graph(inner, self.name("body"), [value_info(x, self.dtype, [None, self.inputs]) for x in inputs], results)
+        return helper.make_graph(inner, self.name("body"), inputs, results)
 
     def output(self, name: str, tensor: str, shape: list[int], dtype: Any = None) -> None:
         """Make a tensor an output, of shape [N, *shape]."""

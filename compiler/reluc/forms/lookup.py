@@ -42,7 +42,8 @@ class Lookups:
 
     def head(self, ops: OnnxOps, X: Tensor, want: Want) -> Result:
         graph, values, winners = ops.graph, [], []
-        zero, x = graph.constant(0.0), ops.homogeneous(X).reshape((-1, graph.inputs + 1, 1))
+        x = ops.homogeneous or X.then("Pad", graph.integers([0, 0, 0, 1]), graph.constant(1.0))
+        zero, x = graph.constant(0.0), x.reshape((-1, graph.inputs + 1, 1))
         for group in self.groups:
             position = ((X - ops.constant(group.lo)) * ops.constant(group.scale)).then("Floor")
             inside = position.then("GreaterOrEqual", zero).then("And", position.then("Less", ops.constant(group.shape)))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from reluc.forms.columns import product
@@ -53,12 +52,12 @@ class Tensor:
 
 
 class OnnxOps:
-    """`table` takes one of two forms. Gemm is a single node, but spreading its bias costs a pass over the table."""
+    """With `homogeneous`, which is (X, 1), a table is one product. Gemm needs a further pass to spread the bias."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.use_gemm = graph, False
+        self.graph = graph
+        self.homogeneous: Tensor | None = None
         self._constants: dict[int, Tensor] = {}
-        self._homogeneous: dict[str, Tensor] = {}
 
     def constant(self, array: Array) -> Tensor:
         if id(array) not in self._constants:
@@ -79,18 +78,15 @@ class OnnxOps:
     def product(self, weights: Any, values: Tensor) -> Tensor:
         return Tensor(self.graph, product(self.graph, weights, values.name))
 
-    def homogeneous(self, X: Tensor) -> Tensor:
-        """`(X, 1)`."""
-        if X.name not in self._homogeneous:
-            ones = X.then("MatMul", self.graph.constant(np.zeros((self.graph.inputs, 1)))) + self.graph.constant(1.0)
-            self._homogeneous[X.name] = X.then("Concat", ones, axis=1)
-        return self._homogeneous[X.name]
-
     def table(self, X: Tensor, weights: Array) -> Tensor:
-        self.graph.widest = max(self.graph.widest, weights.shape[1])
-        if self.use_gemm:
-            return X.then("Gemm", self.graph.constant(weights[:-1]), self.graph.constant(weights[-1]))
-        return self.homogeneous(X).then("MatMul", self.constant(weights))
+        if self.homogeneous:
+            return self.homogeneous.then("MatMul", self.constant(weights))
+        # The runtime folds these slices when it loads the file, which then holds the weights only once.
+        integers = self.graph.integers
+        parts = (
+            self.constant(weights).then("Slice", integers([a]), integers([b])) for a, b in ((0, -1), (-1, len(weights)))
+        )
+        return X.then("Gemm", *parts)
 
     def zeros(self, X: Tensor) -> Tensor:
         """[N, 1]: NaN for a point that is not finite, else 0."""
