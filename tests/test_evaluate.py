@@ -139,7 +139,8 @@ def test_small_jobs_never_load_the_jit():
 def test_the_kernel_is_right_with_narrow_vectors_and_no_cache(tmp_path):
     """A generic processor gets the 16-byte tile that Arm does. Its cache is a folder that cannot be made."""
     code = (
-        "import numpy as np, reluc; r = np.random.default_rng(0); A, b, X = r.random((50, 5)), r.random(50), r.random((99, 5));"
+        "import numpy as np, reluc; r = np.random.default_rng(0);"
+        "A, b, X = r.random((50, 5)), r.random(50), r.random((99, 5));"
         "f = reluc.max_affine(A, b).warm_up(); from reluc_runtime.lanes import VECTOR_BYTES; t = X @ A.T + b;"
         "print(VECTOR_BYTES, np.allclose(f(X), t.max(1)), (f.winner(X) == t.argmax(1)).all())"
     )

@@ -68,9 +68,11 @@ COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
 from reluc_runtime import gpu
-for d, kind, winner, soft in [(2, "fp32", 0, 0), (32, "fp32", 1, 0), (200, "fp32", 0, 1), (40, "fp64", 1, 0), (3, "fp64", 0, 1)]:
+cases = [(2, "fp32", 0, 0), (32, "fp32", 1, 0), (200, "fp32", 0, 1), (40, "fp64", 1, 0), (3, "fp64", 0, 1)]
+for d, kind, winner, soft in cases:
     constants = gpu.settings(d, kind == "fp32") | {"WINNER": bool(winner), "SOFT": bool(soft)}
-    signature = dict.fromkeys(gpu.reduce_groups.arg_names, "*" + kind) | {"offsets": "*i64", "winners": "*i64", "n": "i32"}
+    signature = dict.fromkeys(gpu.reduce_groups.arg_names, "*" + kind)
+    signature |= {"offsets": "*i64", "winners": "*i64", "n": "i32"}
     source = triton.compiler.ASTSource(gpu.reduce_groups, signature | dict.fromkeys(constants, "constexpr"), constants)
     kernel = triton.compile(source, target=GPUTarget("cuda", 80, 32))
     print(len(kernel.asm["cubin"]), kernel.metadata.shared)

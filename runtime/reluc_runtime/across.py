@@ -55,7 +55,7 @@ class Across:
     def __call__(self, X: Array) -> Array | None:
         """The maxima, as (n, 1); None if a point is not finite."""
         if len(X) > MOST_POINTS:
-            parts = [self(X[rows]) for rows in batches(len(X), MOST_POINTS)]
+            parts: list[Any] = [self(X[rows]) for rows in batches(len(X), MOST_POINTS)]
             return None if any(part is None for part in parts) else np.concatenate(parts)
         out = np.empty((THREADS, len(X)), X.dtype)
         threads = share(self.run, 1 + len(X) * len(self.pieces) // THREAD_WORK, X, self.pieces, out)

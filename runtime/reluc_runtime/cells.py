@@ -19,8 +19,20 @@ THREAD_POINTS = 1 << 13
 FEW_ENOUGH = 2.5  # Pieces in an average cell.
 
 
-def _halve(counters: Array, pieces: Array, rounding: Array, lo: Array, width: Array, reach: Array, shape: Array,
-           axis: int, offsets: Array, members: Array, kept: Array, counts: Array) -> None:  # fmt: skip
+def _halve(
+    counters: Array,
+    pieces: Array,
+    rounding: Array,
+    lo: Array,
+    width: Array,
+    reach: Array,
+    shape: Array,
+    axis: int,
+    offsets: Array,
+    members: Array,
+    kept: Array,
+    counts: Array,
+) -> None:
     """Filter each cell's members for both its halves, into the two rows of `kept`. `shape` is the parents'."""
     values, centre = np.empty(len(pieces)), np.empty(AXES)
     best, rivals = np.empty(BEST_FEW, np.int64), np.empty((BEST_FEW, AXES + 1))
@@ -68,8 +80,17 @@ def _gather(kept: Array, starts: Array, offsets: Array, members: Array) -> None:
             members[offsets[cell] + i] = kept[starts[cell] + i]
 
 
-def _look_up(counters: Array, X: Array, pieces: Array, frame: Array, offsets: Array, members: Array, longest: int,
-             values: Array, winners: Array) -> None:  # fmt: skip
+def _look_up(
+    counters: Array,
+    X: Array,
+    pieces: Array,
+    frame: Array,
+    offsets: Array,
+    members: Array,
+    longest: int,
+    values: Array,
+    winners: Array,
+) -> None:
     """The winner is -1 for a point outside the grid or in a crowded cell; `counters[1]` says if there was one."""
     (n, d), zero = X.shape, X.dtype.type(0)
     starts, stops, firsts = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)

@@ -160,7 +160,7 @@ class Evaluator:
         both, doubtful = self.head_kernel.winners(X, with_values=True)
         values, rows = both.T[: self.plan.head.groups], both.T[self.plan.head.groups :].astype(np.int64)
         if doubtful:
-            at = (~np.isfinite(X).all(axis=1)).nonzero()[0]
+            at = np.flatnonzero(~np.isfinite(X).all(axis=1))
             for part in batches(len(at), BATCH_VALUES // len(self.plan.head.b)):
                 with np.errstate(all="ignore"):
                     values[:, at[part]], rows[:, at[part]], _ = self.stages.head(self.ops, X[at[part]], WINNER)
@@ -198,5 +198,7 @@ class Evaluator:
                 0, 1
             )
             if np.isnan(x).any() or np.isnan(result.value).any():
-                part[np.isnan(x).any(axis=1)[:, None] | np.isnan(result.value.T)] = -1 if want == WINNER else np.nan
+                part[np.isnan(x).any(axis=1, keepdims=True) | np.isnan(result.value.T)] = (
+                    -1 if want == WINNER else np.nan
+                )
         return results

@@ -39,9 +39,22 @@ def _tile(
 
 
 @triton.jit
-def reduce_groups(X: tl.tensor, A: tl.tensor, b: tl.tensor, offsets: tl.tensor, tau: tl.tensor, values: tl.tensor, winners: tl.tensor, n: tl.tensor,
-                  D: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_D: tl.constexpr,
-                  WINNER: tl.constexpr, SOFT: tl.constexpr) -> None:  # fmt: skip
+def reduce_groups(
+    X: tl.tensor,
+    A: tl.tensor,
+    b: tl.tensor,
+    offsets: tl.tensor,
+    tau: tl.tensor,
+    values: tl.tensor,
+    winners: tl.tensor,
+    n: tl.tensor,
+    D: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    WINNER: tl.constexpr,
+    SOFT: tl.constexpr,
+) -> None:
     blocks = tl.cdiv(n, BLOCK_N)
     group = (tl.program_id(0) // blocks).to(tl.int64)
     points = (tl.program_id(0) % blocks).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)

@@ -90,7 +90,7 @@ class Index:
         values, rows = np.empty((len(grids), len(X)), self.dtype), np.empty((len(grids), len(X)), np.int64)
         for group, grid in enumerate(grids):
             missed |= grid.look_up(X, self.longest, values[group], rows[group])
-        left = (rows < 0).any(axis=0).nonzero()[0] if missed else None
+        left = np.flatnonzero(rows.min(axis=0) < 0) if missed else None
         if len(grids) > 1:
             rows += self.head.offsets[:-1, None]
         if left is not None:

@@ -121,8 +121,23 @@ def _reduce(
     store(slots, slot, top)
 
 
-def _run(counters: Array, mode: int, tiles: int, X: Array, out: Array, packed: Array, numbers: Array, quads: Array,
-         steps: Array, table: Array, bias: Array, tau: Array, source: Array, weight: Array, outputs: Array) -> None:  # fmt: skip
+def _run(
+    counters: Array,
+    mode: int,
+    tiles: int,
+    X: Array,
+    out: Array,
+    packed: Array,
+    numbers: Array,
+    quads: Array,
+    steps: Array,
+    table: Array,
+    bias: Array,
+    tau: Array,
+    source: Array,
+    weight: Array,
+    outputs: Array,
+) -> None:
     """Fill `out` from the `outputs` slots, and count the tiles that hold a point that is not finite.
 
     The plan's slots are followed by their winners, or by the gradients of the head's groups, if the mode has them.
@@ -215,8 +230,8 @@ class Kernel:
         tau = plan.tau.copy()
         tau[plan.inputs : plan.inputs + head.groups] = 0 if head.tau is None else head.tau
         table = np.column_stack([plan.offsets[:-1], plan.offsets[1:], plan.follows])
-        self.arrays = (np.concatenate(packed), numbers, quads, np.array(steps, np.int64).reshape(-1, 6), table)
-        self.arrays += (plan.bias.astype(dtype), tau, plan.source, plan.weight.astype(dtype))
+        self.arrays = [np.concatenate(packed), numbers, quads, np.array(steps, np.int64).reshape(-1, 6), table]
+        self.arrays += [plan.bias.astype(dtype), tau, plan.source, plan.weight.astype(dtype)]
         self.work = rows.size + 4 * len(plan.source) + 8 * plan.slots
 
     def _dense(self, start: int, stop: int) -> tuple[int, Array] | None:

@@ -109,7 +109,7 @@ class _Writer:
 
         scanned = self.subgraph([value_info(start.name, np.int64, [1])], body)
         stacked = graph.many("Scan", len(self.outputs), starts.reshape((-1, 1)).name, body=scanned, num_scan_inputs=1)
-        parts = [(integers([0]), end - rows), (end - rows + end - count, end)]
+        parts: list[Any] = [(integers([0]), end - rows), (end - rows + end - count, end)]
         results = [
             Tensor(graph, name).reshape((-1, *shape)) for name, (shape, _) in zip(stacked, self.outputs.values())
         ]
