@@ -8,12 +8,14 @@ import inspect
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import timing
 
-MODULES = ["compiling", "evaluating"]
+MODULES = ["compiling", "evaluating", "verifying"]
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
     benchmarks = {
         name.removeprefix("bench_"): function
         for module in map(importlib.import_module, MODULES)

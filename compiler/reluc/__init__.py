@@ -17,6 +17,8 @@ _MODULES = {
     "reluc_models.envelope": "Envelope stack",
     "reluc_models.formats": "read",
     "reluc_models.formats.formula": "parse",
+    "reluc_models.networks.from_torch": "from_torch",
+    "reluc_models.properties": "read_property",
     "reluc_runtime.sessions": "Model load",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

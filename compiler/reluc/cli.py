@@ -18,6 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25  # A property is for a verifier, which reads the dense form if it can read any.
+
 Source = Annotated[str, typer.Argument(help="A file of pieces, or a formula such as 'max(x + 2*y, 0)'.")]
 Format = Annotated[str | None, typer.Option(help="The source's format, if its content should not decide.")]
 Domain = Annotated[
@@ -53,7 +55,9 @@ def print_report(report: Any, as_json: bool) -> None:
 def compile_command(
     source: Source,
     output: Annotated[str, typer.Option("--output", "-o", help="The ONNX file to write.")],
-    form: Annotated[str, typer.Option(help="relu for any runtime, dense for verifiers, fast for serving.")] = "relu",
+    form: Annotated[
+        str | None, typer.Option(help="relu (the default) for any runtime, dense for verifiers, fast for serving.")
+    ] = None,
     dtype: Annotated[str, typer.Option(help="float64 or float32.")] = "float64",
     target: Annotated[str, typer.Option(help="cpu or gpu, for the fast form.")] = "cpu",
     winner: Winner = False,
@@ -61,16 +65,44 @@ def compile_command(
     domain: Domain = None,
     optimize: Optimize = True,
     tolerance: Tolerance = 1e-4,
+    vnnlib: Annotated[
+        str | None, typer.Option("--property", help="A VNN-LIB property to fold into the network.")
+    ] = None,
+    property_output: Annotated[
+        str | None, typer.Option(help="The property to write; by default OUTPUT's name, as .vnnlib.")
+    ] = None,
     format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile an envelope to a checked ONNX file, and report its size and depth."""
     from reluc_models.files import refuse_overwrite
 
-    refuse_overwrite(output, source)
+    refuse_overwrite(output, source, vnnlib)
     f = reluc.read(source, format)
-    options = {"winner": winner, "gradient": gradient, "optimize": optimize}
-    report = reluc.export(f, output, form, dtype, target, tolerance, parse_domain(domain), **options)
+    settings: dict[str, Any] = {
+        "dtype": dtype,
+        "target": target,
+        "tolerance": tolerance,
+        "winner": winner,
+        "gradient": gradient,
+    }
+    options: dict[str, Any] = {"optimize": optimize}
+    if vnnlib is None:
+        report = reluc.export(f, output, form or "relu", domain=parse_domain(domain), **settings, **options)
+    else:
+        from reluc.forms.dense import dense_weights
+        from reluc_models.files import replacing
+
+        if domain is not None:
+            raise Error("--property takes the domain from the property's input box; leave --domain out")
+        property_output = property_output or os.path.splitext(output)[0] + ".vnnlib"
+        refuse_overwrite(property_output, source, vnnlib, output)
+        decision = reluc.read_property(vnnlib, f)
+        net = reluc.compile(decision.envelope, decision.domain, **options)
+        with replacing(property_output) as draft:
+            draft.write_text(decision.text())
+            form = form or ("dense" if dense_weights(net) <= MOST_DEFAULT_DENSE_WEIGHTS else "relu")
+            report = reluc.export(net, output, form, **settings)
     print_report(report, as_json)
 
 

@@ -13,9 +13,8 @@ from reluc.pipeline import compile
 from reluc.report import Report
 from reluc_models import formats
 from reluc_models.files import PathLike, reading
-from reluc_models.onnx_file import data_inputs, open_model
+from reluc_models.onnx_file import data_inputs, open_model, recorded
 from reluc_runtime.errors import Error, one_line
-from reluc_runtime.sessions import METADATA_KEY, parse_metadata
 
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.
 
@@ -89,9 +88,7 @@ def _count(model: onnx.ModelProto) -> Report:
     layers = [widths[level] for level in range(1, deepest + 1)] if _is_chain(model) and relus else None
     counted = Report(inputs, outputs, relus, deepest, widths=layers, relus=relus, relu_depth=deepest, **fields)
 
-    recorded = parse_metadata({entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY)).get(
-        "report", {}
-    )
+    report = recorded(model).get("report", {})
     names = [
         "pieces",
         "nonzeros",
@@ -103,9 +100,12 @@ def _count(model: onnx.ModelProto) -> Report:
         "rounding_bound",
         "error_bound",
     ]
-    if recorded.get("form") == "relu":  # The units that skip connections replace are in no graph.
+    names += ["error_domain", "error_certified"]
+    if report.get("form") == "relu":  # The units that skip connections replace are in no graph.
         names += ["units", "depth", "widths"]
-    return dataclasses.replace(counted, **{name: recorded[name] for name in names if name in recorded})
+    counted = dataclasses.replace(counted, **{name: report[name] for name in names if name in report})
+    lost = counted.error_bound is None and counted.error_certified is not None  # JSON has no infinity.
+    return dataclasses.replace(counted, error_bound=math.inf) if lost else counted
 
 
 def inspect(path: PathLike) -> Report:

@@ -42,6 +42,10 @@ class Network:
     def depth(self) -> int:
         return len(self.matrices) - 1
 
+    @property
+    def error_bound(self) -> float:
+        return self.envelope.error_bound
+
     @functools.cached_property
     def layers(self) -> list[tuple[Any, Array]]:
         """Each layer's weights, as a scipy sparse array of shape (out, in), and its bias."""

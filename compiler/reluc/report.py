@@ -27,6 +27,9 @@ class Report:
     unit_bound: int | None = None
     depth_bound: int | None = None
     domain: Any = None
+    error_bound: float | None = None
+    error_domain: Any = None
+    error_certified: bool | None = None
     form: str | None = None
     dtype: str | None = None
     relus: int | None = None
@@ -54,6 +57,7 @@ class Report:
             "widths": self.widths and _some(self.widths),
             "nonzero weights": self.nonzeros is not None and f"{self.nonzeros:,} in the layers",
             "domain": self.domain and f"{_domain(self.domain)}; a bare file is valid there only",
+            "error": self.error_bound and self._error(),
             "file": self.file_size is not None and self._file(),
             "ReLUs in file": self.relus is not None and f"{self.relus:,}, {self.relu_depth:,} deep",
             "operators": self.operators and ", ".join(f"{name} x{count}" for name, count in self.operators.items()),
@@ -62,6 +66,13 @@ class Report:
             + (f", bound {self.rounding_bound:.2g}" if self.rounding_bound else ""),
         }
         return "\n".join(f"{label:<16}{text}" for label, text in lines.items() if text)
+
+    def _error(self) -> str:
+        if self.error_bound == math.inf:
+            return "no bound: a part is used where its own may not hold"
+        where = f"within {_domain(self.error_domain)}" if self.error_domain else "everywhere"
+        claim = "at most" if self.error_certified else "an estimated"
+        return f"{claim} {self.error_bound:.4g} from the true function, {where}"
 
     def _file(self) -> str:
         weights = None if self.file_nonzeros is None else f"{self.file_nonzeros:,} nonzero weights"
@@ -72,7 +83,10 @@ class Report:
 
 def describe(f: Envelope, domain: Box) -> Report:
     """What there is to say of an envelope without a network."""
-    return Report(f.inputs, f.size, units=0, depth=0, pieces=f.pieces, domain=domain.to_json())
+    report = Report(f.inputs, f.size, 0, 0, f.pieces, domain=domain.to_json(), error_bound=f.error_bound)
+    if f.error is None:
+        return report
+    return dataclasses.replace(report, error_domain=f.error.box.to_json(), error_certified=f.error.certified)
 
 
 def _some(values: list[Any]) -> str:

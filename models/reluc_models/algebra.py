@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reluc_models.graph import Affine, Matrix, Max, Node
+from reluc_models.graph import Affine, Input, Matrix, Max, Node, rewrite
 from reluc_runtime.arrays import Array, offsets_of, spans
 
 SMALL = 1024  # Up to so many entries a matrix stays dense, as numpy's overhead is far below scipy's.
@@ -129,6 +129,17 @@ def concatenate(nodes: Sequence[Node]) -> Node:
     if all(part.args == parts[0].args and isinstance(part.weights, np.ndarray) for part in parts):
         return Affine(parts[0].args, np.concatenate([part.weights for part in parts]), bias)
     return Affine(*_merge(parts, offsets_of([part.size for part in parts])[:-1], len(bias)), bias)
+
+
+def compose(outer: Node, inner: Node) -> Node:
+    """`outer` with `inner` in place of its input."""
+
+    def substitute(node: Node) -> Node:
+        if isinstance(node, Affine) and len(node.args) == 1:
+            return linear(node.weights, node.args[0], node.bias)
+        return inner if isinstance(node, Input) else node
+
+    return rewrite(outer, substitute)
 
 
 def extreme(

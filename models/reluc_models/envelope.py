@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn
 
@@ -11,12 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models import algebra
-from reluc_models.graph import Affine, Input, Node, relink, rewrite, the_input, unlink
+from reluc_models.budget import Budget, carried, stacked
+from reluc_models.graph import Affine, Node, relink, rewrite, the_input, unlink
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
-from reluc_models.program import Program, flatten
+from reluc_models.program import Program, flatten, intervals
 from reluc_models.reference import reference
-from reluc_runtime.arrays import Array, as_points, as_result, finite, real
+from reluc_runtime.arrays import Array, as_points, as_result, finite, offsets_of, real
 from reluc_runtime.box import Box
 from reluc_runtime.errors import Error, choose, show
 from reluc_runtime.runner import Runner
@@ -28,7 +29,8 @@ Names = tuple[str, ...] | None
 class Envelope:
     """A function from `inputs` numbers to `size` numbers, built from affine maps, maxima and minima.
 
-    `precision` is the type of its weights, or None while only Python numbers have gone into it.
+    `precision` is the type of its weights, or None while only Python numbers have gone into it. `error` is
+    how far it may be from the function that it stands for, or None if it is that function.
     """
 
     node: Node
@@ -36,6 +38,7 @@ class Envelope:
     precision: str | None = None
     named_inputs: Names = None
     named_outputs: Names = None
+    error: Budget | None = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
@@ -142,8 +145,11 @@ class Envelope:
 
     # Building.
 
-    def _map(self, node: Node, precision: str | None = None, names: Names = None) -> "Envelope":
-        return Envelope(node, self.inputs, _promote([self.precision, precision]), self.named_inputs, names)
+    def _map(self, build: Callable[[Node], Node], precision: str | None = None, names: Names = None) -> "Envelope":
+        error = self.error and carried(flatten(build(the_input(self.size))), self.error)
+        return Envelope(
+            build(self.node), self.inputs, _promote([self.precision, precision]), self.named_inputs, names, error
+        )
 
     def _spread(self, size: int) -> "Envelope":
         if size == self.size or size == 1:
@@ -174,15 +180,16 @@ class Envelope:
             raise Error(f"{show(key)} selects no outputs")
         names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
         unique = names if names and len(set(names)) == len(names) else None
-        return self._map(algebra.take(self.node, rows), names=unique)
+        return self._map(lambda node: algebra.take(node, rows), names=unique)
 
     def __add__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
-            a, b = align([self._spread(other.size), other._spread(self.size)])
-            return combined(algebra.add(a.node, b.node), [a, b])
+            return combined(
+                lambda nodes: algebra.add(*nodes), align([self._spread(other.size), other._spread(self.size)])
+            )
         amount, precision = _constant(other)
         this = self._spread(np.size(amount))
-        return this._map(algebra.shift(this.node, amount), precision, this.named_outputs)
+        return this._map(lambda node: algebra.shift(node, amount), precision, this.named_outputs)
 
     def __mul__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
@@ -192,7 +199,7 @@ class Envelope:
             )
         factor, precision = _constant(other)
         this = self._spread(np.size(factor))
-        return this._map(algebra.scale(this.node, factor), precision, this.named_outputs)
+        return this._map(lambda node: algebra.scale(node, factor), precision, this.named_outputs)
 
     def __rmatmul__(self, other: Any) -> "Envelope":
         if sparse.issparse(other):
@@ -202,7 +209,7 @@ class Envelope:
             weights = np.atleast_2d(finite(other, "matrix"))
         if weights.ndim != 2 or weights.shape[1] != self.size or not weights.shape[0]:
             raise Error(f"cannot multiply {self.size} values by a matrix of shape {weights.shape}")
-        return self._map(algebra.linear(weights, self.node), precision_of(other))
+        return self._map(lambda node: algebra.linear(weights, node), precision_of(other))
 
     def __matmul__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
@@ -246,15 +253,15 @@ class Envelope:
 
     def max(self) -> "Envelope":
         """The largest of the outputs."""
-        return self._map(algebra.extreme(1.0, self.node))
+        return self._map(lambda node: algebra.extreme(1.0, node))
 
     def min(self) -> "Envelope":
         """The smallest of the outputs."""
-        return self._map(algebra.extreme(-1.0, self.node))
+        return self._map(lambda node: algebra.extreme(-1.0, node))
 
     def sum(self) -> "Envelope":
         """The sum of the outputs."""
-        return self._map(algebra.linear(np.ones((1, self.size)), self.node))
+        return self._map(lambda node: algebra.linear(np.ones((1, self.size)), node))
 
     def of(self, inner: Any) -> "Envelope":
         """The composition x -> self(inner(x)). A list of envelopes is stacked first."""
@@ -262,14 +269,33 @@ class Envelope:
         if inner.size != self.inputs:
             raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
 
-        def substitute(node: Node) -> Node:
-            if isinstance(node, Input):
-                return inner.node
-            if isinstance(node, Affine) and len(node.args) == 1:
-                return algebra.linear(node.weights, node.args[0], node.bias)
-            return node
+        result = inner._map(lambda node: algebra.compose(self.node, node), self.precision, self.named_outputs)
+        if self.error is None:
+            return result
+        # The outer budget applies at the true inner value, which must stay where that budget holds.
+        given, own = _budget(inner), _budget(result)
+        lo, hi = (side[inner.program.outputs] for side in intervals(inner.program, given.box))
+        if not self.error.covers(lo - given.above, hi + given.below):
+            return replace(result, error=own.lost())
+        sides: dict[str, Any] = {"below": own.below + self.error.below, "above": own.above + self.error.above}
+        return replace(result, error=replace(own, **sides, certified=own.certified and self.error.certified))
 
-        return inner._map(rewrite(self.node, substitute), self.precision, self.named_outputs)
+    # Error budgets.
+
+    def with_error(self, eps: Any = 0.0, domain: Any = None, *, below: Any = None, above: Any = None) -> "Envelope":
+        """Declare that this is within `eps` of the function it stands for, on `domain` or else everywhere.
+
+        `below` and `above` give the two sides apart. Each is a number, or one for each output.
+        """
+        sides = [finite(eps if side is None else side, "the error") for side in (below, above)]
+        if any(side.shape not in ((), (self.size,)) or (side < 0).any() for side in sides):
+            raise Error(f"the error must be at least 0: a number, or one for each of the {self.size} outputs")
+        return replace(self, error=Budget.on(Box.of(domain, self.inputs), sides[0], sides[1], self.size))
+
+    @property
+    def error_bound(self) -> float:
+        """The most that any output is off, where `error` holds: 0 if it is exact, and inf if the bound is lost."""
+        return self.error.bound if self.error else 0.0
 
     # Other forms.
 
@@ -353,14 +379,27 @@ def align(operands: Sequence[Any]) -> list[Envelope]:
                     f"cannot combine functions of {show(first.input_names)} and of {show(f.input_names)}; "
                     "give them the same inputs with .named(inputs=...)"
                 )
-            f = f.of(Envelope(x, x.size, None, first.named_inputs, first.named_inputs)[f.input_names])
+            position = {name: i for i, name in enumerate(first.input_names)}
+            order = np.array([position[name] for name in f.input_names])
+            node, error = algebra.compose(f.node, algebra.take(x, order)), f.error and f.error.permuted(order.argsort())
+            f = replace(f, node=node, named_inputs=first.named_inputs, error=error)
         aligned.append(f)
     return aligned
 
 
-def combined(node: Node, operands: Sequence[Envelope]) -> Envelope:
-    names = next((f.named_inputs for f in operands if f.named_inputs), None)
-    return Envelope(node, operands[0].inputs, _promote([f.precision for f in operands]), names)
+def _budget(f: Envelope) -> Budget:
+    return f.error or Budget.on(Box.of(None, f.inputs), 0.0, 0.0, f.size)
+
+
+def combined(build: Callable[[list[Node]], Node], operands: Sequence[Envelope]) -> Envelope:
+    """The envelope that `build` makes of aligned operands. Run on stand-ins, the same function carries their errors."""
+    names, error = next((f.named_inputs for f in operands if f.named_inputs), None), None
+    if any(f.error for f in operands):
+        offsets = offsets_of([f.size for f in operands])
+        stand_ins = [algebra.take(the_input(int(offsets[-1])), np.arange(*ends)) for ends in zip(offsets, offsets[1:])]
+        error = carried(flatten(build([*stand_ins])), stacked([_budget(f) for f in operands]))
+    precision = _promote([f.precision for f in operands])
+    return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error)
 
 
 def stack(*operands: Any) -> Envelope:
@@ -369,7 +408,7 @@ def stack(*operands: Any) -> Envelope:
         return stack(list(operands[0].values())).named(outputs=list(operands[0]))
     parts = align(listed(operands))
     names = tuple(name for f in parts for name in f.named_outputs or ())
-    result = combined(algebra.concatenate([f.node for f in parts]), parts)
+    result = combined(algebra.concatenate, parts)
     return replace(result, named_outputs=names) if len(set(names)) == result.size else result
 
 
@@ -379,7 +418,7 @@ def elementwise(sign: float, operands: Sequence[Any]) -> Envelope:
     sizes = {f.size for f in parts}
     if len(sizes - {1}) > 1:
         raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")
-    result = combined(algebra.elementwise(sign, [f.node for f in parts]), parts)
+    result = combined(functools.partial(algebra.elementwise, sign), parts)
     names = {f.named_outputs for f in parts if f.named_outputs and f.size == result.size}
     return replace(result, named_outputs=names.pop()) if len(names) == 1 else result
 

@@ -37,7 +37,8 @@ def read_text(path: PathLike) -> str:
 
 def refuse_overwrite(output: PathLike, *sources: PathLike | None) -> None:
     for source in sources:
-        if source and os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):
+        both_exist = source and os.path.exists(source) and os.path.exists(output)
+        if source and (os.path.samefile(source, output) if both_exist else os.fspath(source) == os.fspath(output)):
             raise Error(f"the output {output} would overwrite the input {source}; choose another name")
 
 

@@ -158,6 +158,10 @@ class Grid:
     def crowding(self) -> float:
         return len(self.members) / self.cells
 
+    def holds(self, X: Array) -> Array:
+        lo, scale, shape = self.frame[:, : X.shape[1]]
+        return np.asarray(((lo <= X) & (lo + shape / scale > X)).all(axis=1))
+
     def can_refine(self, most_bytes: int) -> bool:
         size = self.offsets.nbytes + self.members.nbytes
         return self.crowding > FEW_ENOUGH and 2 * size <= most_bytes and self.cells < 64 * len(self.pieces)

@@ -18,8 +18,8 @@ MOST_GROUPS = 16
 MOST_BYTES = 128 << 20
 # Costs, in the time that the scan takes for one multiply-add.
 REFINING_COST = 800  # For each member of each cell.
-LOOKING_COST = 48  # For each member of a point's cell.
-SHARE_ON_TRIAL, SHARE_ONCE_USEFUL = 0.2, 1.0
+LOOKING_COST = 100  # For each member of a point's cell.
+SHARE_ON_TRIAL, SHARE_ONCE_USEFUL = 0.2, 0.4
 SAMPLE = 4096
 
 
@@ -95,6 +95,6 @@ class Index:
             rows += self.head.offsets[:-1, None]
         if left is not None:
             values[:, left], rows[:, left] = self.scan(X[left])
-            if 4 * len(left) > len(X):  # The points have moved elsewhere.
-                self.missed += len(left) * self.scan_cost
+            if 4 * len(left) > len(X) and grids[0].holds(X[:: 1 + len(X) // 256]).mean() < 0.75:
+                self.missed += len(left) * self.scan_cost  # The points have moved elsewhere.
         return values, rows

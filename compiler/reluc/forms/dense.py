@@ -7,9 +7,13 @@ from reluc_runtime.errors import Error
 MOST_BYTES = 3 << 30
 
 
+def dense_weights(net: Network) -> int:
+    return sum(rows * columns for rows, columns in (matrix.shape for matrix in net.matrices))
+
+
 def dense_form(net: Network, dtype: str) -> Graph:
     graph = Graph(net.envelope.inputs, dtype)
-    size = sum(rows * columns for rows, columns in (matrix.shape for matrix in net.matrices)) * graph.dtype.itemsize
+    size = dense_weights(net) * graph.dtype.itemsize
     if size > MOST_BYTES:
         raise Error(
             f"the dense form of these {net.units:,} units would take {size / 2**30:,.1f} GiB, past the limit of "

@@ -9,7 +9,13 @@ from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, reading
 from reluc_runtime.errors import Error, choose
 
-MODULES = {"csv": "pieces", "npz": "npz", "json": "native", "formula": "formula"}
+MODULES = {
+    "csv": "formats.pieces",
+    "npz": "formats.npz",
+    "json": "formats.native",
+    "formula": "formats.formula",
+    "onnx": "networks.importer",
+}
 HEAD_BYTES = 1 << 16
 
 
@@ -20,6 +26,8 @@ def detect(path: PathLike) -> str:
     text = head.decode("utf-8-sig", errors="replace").strip()
     if not text:
         raise Error("the file is empty")
+    if Path(path).suffix.lower() in (".pt", ".pth", ".pkl", ".ckpt") or head.startswith(b"\x80"):
+        raise Error("a pickle can run code, so reluc does not open one; load the module, and use reluc.from_torch")
     if head.startswith(b"PK\x03\x04"):
         return "npz"
     if head.startswith(b"\x08") or Path(path).suffix.lower() == ".onnx":  # A model starts with its IR version.
@@ -54,4 +62,4 @@ def read(path: PathLike, format: str | None = None) -> Envelope:
 
         return parse(str(path))
     with reading(path):
-        return importlib.import_module(f"{__name__}.{MODULES[format or detect(path)]}").read(path)
+        return importlib.import_module(f"reluc_models.{MODULES[format or detect(path)]}").read(path)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models import algebra
+from reluc_models.budget import Budget
 from reluc_models.envelope import Envelope, precision_name
 from reluc_models.files import PathLike, read_text, replacing
 from reluc_models.graph import Affine, Input, LogSumExp, Matrix, Node, the_input, unlink
@@ -49,6 +50,7 @@ def write(f: Envelope, path: PathLike) -> None:
         "inputs": f.named_inputs or f.inputs,
         "outputs": f.named_outputs,
         "dtype": f.precision,
+        "error": f.error and f.error.to_json(),
         "nodes": [_describe(node, args) for node, args in unlink(f.node)],
     }
     try:
@@ -151,7 +153,9 @@ def read(path: PathLike) -> Envelope:
         for node in data["nodes"]:
             builder.nodes.append(builder.node(node))
         precision = data.get("dtype") and precision_name(data["dtype"])
-        return Envelope(builder.nodes[-1], inputs, precision).named(names, data.get("outputs"))
+        root = builder.nodes[-1]
+        error = Budget.from_json(data["error"], inputs, root.size) if data.get("error") else None
+        return Envelope(root, inputs, precision, error=error).named(names, data.get("outputs"))
     except Error:
         raise
     except KeyError as missing:

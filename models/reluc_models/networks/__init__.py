@@ -1,0 +1,1 @@
+"""Turning piecewise-linear ONNX and torch models into envelopes."""
