@@ -89,8 +89,6 @@ def bench_nested():
         lambda: f(X), [lambda: torch.addmm(*map(torch.from_numpy, (b, X, A.T))).view(-1, 512, 8).amin(2).amax(1)]
     )
     ratio("max of 512 mins of 8, d = 8, against torch", *times)
-    if not hasattr(f, "smooth"):
-        return
     smooth = reluc.max_affine(A, b).smooth(0.5)
     sides = [
         lambda: 0.5 * torch.addmm(*map(torch.from_numpy, (2 * b, X, 2 * A.T))).logsumexp(1),

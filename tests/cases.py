@@ -68,13 +68,3 @@ def random_envelope(seed, steps=7):
         pool.append((f, y.reshape(len(X), -1)))
     f, y = reluc.stack(pool[-1][0], pool[-2][0]), np.hstack([pool[-1][1], pool[-2][1]])
     return (f, X, y) if seed % 2 else (pool[-1][0], X, pool[-1][1].squeeze())
-
-
-def soft_max(f, tau):
-    from dataclasses import replace
-
-    from reluc_models.graph import LogSumExp, Max, rewrite
-
-    return replace(
-        f, node=rewrite(f.node, lambda n: LogSumExp(n.args, n.members, n.offsets, tau) if isinstance(n, Max) else n)
-    )

@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Test workers share the cores, and idle BLAS threads spin.
+
 import numpy as np
 import pytest
 

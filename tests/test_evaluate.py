@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import reluc
-from cases import integer_points, random_envelope, random_pieces, soft_max, tangent_planes
+from cases import integer_points, random_envelope, random_pieces, tangent_planes
 from reluc_runtime import cpu
 
 
@@ -69,10 +69,10 @@ def test_winners_follow_nested_maxima_in_the_users_numbering(way, rng):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
 def test_log_sum_exp(tau, dtype, tolerance, way, rng):
     A, b, X = (array.astype(dtype) for array in (*random_pieces(rng, 29, 3), rng.normal(size=(50, 3))))
-    f, table = soft_max(reluc.max_affine(A, b), tau), (X.astype(float) @ A.T + b) / tau
+    f, table = reluc.max_affine(A, b).smooth(tau), (X.astype(float) @ A.T + b) / tau
     assert_allclose(f(X), tau * logsumexp(table, axis=1), rtol=tolerance, atol=tolerance)
     assert_allclose(f.gradient(X), softmax(table, axis=1) @ A, atol=10 * tolerance)
-    nested = soft_max(reluc.minimum(reluc.max_affine(A, b), reluc.max_affine(A[:5], -b[:5]), 1), tau)
+    nested = reluc.minimum(reluc.max_affine(A, b), reluc.max_affine(A[:5], -b[:5]), 1).smooth(tau)
     assert_allclose(nested(X), nested.reference(X), rtol=tolerance, atol=tolerance)
 
 

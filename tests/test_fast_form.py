@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
-from cases import random_envelope, random_pieces, soft_max, tangent_planes
+from cases import random_envelope, random_pieces, tangent_planes
 from reluc.forms import fast
 
 
@@ -61,7 +61,7 @@ def test_any_batch_size(target, extra, path, rng):
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
 def test_log_sum_exp(target, path, rng):
-    f = soft_max(reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 5, 40)), 0.1)
+    f = reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 5, 40)).smooth(0.1)
     reluc.export(f, path, form="fast", target=target, gradient=True)
     X = rng.normal(size=(70, 3))
     assert_allclose(reluc.load(path)(X), f.reference(X))

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
-from cases import random_envelope, random_pieces, soft_max
+from cases import random_envelope, random_pieces
 from reluc_runtime.tensors import DeviceEvaluator
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -47,7 +47,7 @@ def test_nested_envelopes(seed, fused):
 
 
 def test_log_sum_exp_over_ragged_groups(rng):
-    f = soft_max(reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 4, 40)), 0.01)
+    f = reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 4, 40)).smooth(0.01)
     X = rng.normal(size=(30, 3))
     assert_allclose(on_device(f, "value", X), f.reference(X))
     assert_allclose(on_device(f, "gradient", X), f.gradient(X), atol=1e-12)

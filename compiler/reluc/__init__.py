@@ -12,6 +12,10 @@ _MODULES = {
     "reluc.inspection": "inspect",
     "reluc.network": "Network",
     "reluc.pipeline": "compile",
+    "reluc.plotting": "plot",
+    "reluc_models.convex.approximation": "approximate",
+    "reluc_models.fitting.estimator": "EnvelopeRegressor",
+    "reluc_models.fitting.fit": "fit",
     "reluc.report": "Report",
     "reluc_models.builders": "clip inputs max_affine maximum min_affine minimum relu",
     "reluc_models.envelope": "Envelope stack",
@@ -23,7 +27,7 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-__all__ = ["CheckFailed", "Error", *_HOMES]
+__all__ = ["CheckFailed", "Error", *(name for name in _HOMES if name != "EnvelopeRegressor")]  # It needs an extra.
 
 
 def __getattr__(name: str) -> Any:
@@ -34,4 +38,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted({*__all__, *_HOMES})

@@ -170,6 +170,66 @@ def check_command(
     print(json.dumps({"ok": True, **vars(result)}) if as_json else f"ok: {result}")
 
 
+@app.command("fit")
+def fit_command(
+    data: Annotated[str, typer.Argument(help="A table with a header, and an observation in each row.")],
+    target: Annotated[str, typer.Option(help="The column to predict.")],
+    output: Annotated[str | None, typer.Option("--output", "-o", help="The .json or .onnx file to write.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option(help="The columns to predict from; by default all with numbers.")
+    ] = None,
+    pieces: Annotated[int | None, typer.Option(help="By default, chosen by validation.")] = None,
+    shape: Annotated[str, typer.Option(help="convex, concave or difference.")] = "convex",
+    smooth: Annotated[bool, typer.Option("--smooth", help="Fit log-sum-exp.")] = False,
+    increasing: Annotated[list[str] | None, typer.Option(help="Inputs in which the model must not fall.")] = None,
+    decreasing: Annotated[list[str] | None, typer.Option(help="Inputs in which the model must not rise.")] = None,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Fit an envelope to a table of data."""
+    from reluc_models.files import refuse_overwrite
+    from reluc_models.formats.observations import positions, read_observations
+
+    if output:
+        refuse_overwrite(output, data)
+    X, y, names, target = read_observations(data, target, inputs)
+    monotone = dict.fromkeys(positions(names, increasing), 1) | dict.fromkeys(positions(names, decreasing), -1)
+    f = reluc.fit(X, y, pieces, shape, smooth, seed, monotone=monotone).named(names, [target])
+    if output and output.lower().endswith(".onnx"):
+        reluc.export(f, output, "fast" if smooth else "relu")
+    elif output:
+        f.save(output)
+    text = f"{'model':<16}{target} from {', '.join(names)}\n{f.record}"
+    print(json.dumps({"inputs": names, "target": target, **vars(f.record)}) if as_json else printable(text))
+
+
+@app.command("plot")
+def plot_command(
+    sources: Annotated[list[str], typer.Argument(help="One or more files or formulas, drawn side by side.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The .png, .svg or .pdf file to write.")],
+    kind: Annotated[
+        str | None, typer.Option(help="line, cells, contours, error, surface, rate, tree or widths.")
+    ] = None,
+    domain: Annotated[str | None, typer.Option(help="The box to show: LO:HI, or LO:HI,LO:HI,...")] = None,
+    target: Annotated[str | None, typer.Option(help="A file or formula to compare with.")] = None,
+    inputs: Annotated[list[str] | None, typer.Option(help="The one or two inputs that vary.")] = None,
+    at: Annotated[str | None, typer.Option(help="The point through which to slice, as X0,X1,...")] = None,
+    format: Format = None,
+) -> None:
+    """Draw envelopes, or their networks."""
+    from reluc_models.files import refuse_overwrite
+    from reluc_models.formats.observations import positions
+
+    refuse_overwrite(output, *sources, target)
+    envelopes = [reluc.read(source, format) for source in sources]
+    try:
+        point = at and [float(value) for value in at.split(",")]
+    except ValueError:
+        raise Error(f"--at must be numbers with commas between them; got {show(at)}") from None
+    axes = positions(envelopes[0].input_names, inputs) or None
+    reluc.plot(envelopes, output, kind, parse_domain(domain), target and reluc.read(target), axes, point)
+
+
 def main() -> None:
     try:
         try:

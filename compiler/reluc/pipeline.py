@@ -26,6 +26,11 @@ def compile(f: Envelope, domain: Any = None, optimize: bool = True) -> Network:
     `optimize=False` gives the textbook network, with 3(2^L - 1) units for m pieces and L = ceil(log2 m).
     """
     (f, box), textbook = prepare(f, domain), not optimize
+    if f.program.tau.any():
+        raise Error(
+            'a log-sum-exp is curved, so no ReLU network equals it. Export it with form="fast", or compile the '
+            "envelope from before smoothing, or a reluc.approximate of this one"
+        )
     program = f.program if textbook else simplify(f.program)
     deepest = depth_bound(f.program)
 

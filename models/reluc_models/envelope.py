@@ -17,8 +17,12 @@ from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
 from reluc_models.program import Program, flatten, intervals
 from reluc_models.reference import reference
-from reluc_runtime.arrays import Array, as_points, as_result, finite, offsets_of, real
+from reluc_runtime.arrays import Array, as_points, as_result, finite, is_tensor, offsets_of, real
 from reluc_runtime.box import Box
+from reluc_runtime.cpu import load_kernels
+from reluc_models import smoothing
+from reluc_models.epigraph import Epigraph, epigraph
+from reluc_models.optional import require
 from reluc_runtime.errors import Error, choose, show
 from reluc_runtime.runner import Runner
 
@@ -30,7 +34,8 @@ class Envelope:
     """A function from `inputs` numbers to `size` numbers, built from affine maps, maxima and minima.
 
     `precision` is the type of its weights, or None while only Python numbers have gone into it. `error` is
-    how far it may be from the function that it stands for, or None if it is that function.
+    how far it may be from the function that it stands for, or None if it is that function. `record` tells how
+    `fit` or `approximate` made it.
     """
 
     node: Node
@@ -39,6 +44,7 @@ class Envelope:
     named_inputs: Names = None
     named_outputs: Names = None
     error: Budget | None = None
+    record: Any = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
@@ -126,10 +132,16 @@ class Envelope:
         """The gradient of each value, with the inputs as a last axis. At a kink it is the winner's."""
         return self.runner.run("gradient", X)
 
+    def hessian(self, X: Any) -> Any:
+        """The second derivatives of each value, as two last axes. They are 0 unless the envelope is smoothed."""
+        points, single = as_points(X, self.inputs)
+        result = smoothing.hessian(self.node, points).astype(self.runner.evaluator(points.dtype).dtype, copy=False)
+        return as_result(require("torch", "").as_tensor(result, device=X.device) if is_tensor(X) else result, single)
+
     def warm_up(self, domain: Any = None) -> "Envelope":
         """Load the kernels now, and with a bounded domain build the cell index on it. Returns the envelope."""
         box, evaluator = Box.of(domain, self.inputs), self.runner.evaluator(self.dtype)
-        evaluator.load()
+        load_kernels(self.dtype)
         evaluator.value(np.zeros((evaluator.most_plain + 1, self.inputs), self.dtype))
         if evaluator.kernel and evaluator.index and box.bounded:
             evaluator.index.build(box.lo, box.hi)
@@ -273,7 +285,7 @@ class Envelope:
         if self.error is None:
             return result
         # The outer budget applies at the true inner value, which must stay where that budget holds.
-        given, own = _budget(inner), _budget(result)
+        given, own = inner.budget, result.budget
         lo, hi = (side[inner.program.outputs] for side in intervals(inner.program, given.box))
         if not self.error.covers(lo - given.above, hi + given.below):
             return replace(result, error=own.lost())
@@ -293,11 +305,31 @@ class Envelope:
         return replace(self, error=Budget.on(Box.of(domain, self.inputs), sides[0], sides[1], self.size))
 
     @property
+    def budget(self) -> Budget:
+        """`error`, or for an exact function a budget of 0 everywhere."""
+        return self.error or Budget.on(Box.of(None, self.inputs), 0.0, 0.0, self.size)
+
+    @property
     def error_bound(self) -> float:
         """The most that any output is off, where `error` holds: 0 if it is exact, and inf if the bound is lost."""
         return self.error.bound if self.error else 0.0
 
     # Other forms.
+
+    def smooth(self, tau: float | None = None, error: float | None = None) -> "Envelope":
+        """Every max as a log-sum-exp at temperature `tau`, or at the highest one that adds at most `error`."""
+        return smoothing.smooth(self, tau, error)
+
+    def epigraph(self) -> Epigraph:
+        """`t >= f(x)` as sparse `A_ub @ (x, t, ...) <= b_ub`, for `scipy.optimize.linprog`. `f` must be convex."""
+        return epigraph(self.program, self.output_names)
+
+    def to_torch(self) -> Any:
+        """A torch module with the pieces as parameters. After training, `to_envelope()` gives the envelope back."""
+        require("torch", "to_torch()")
+        from reluc_models.trainable import Trainable
+
+        return Trainable(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the envelope as JSON, which `reluc.read` opens."""
@@ -387,17 +419,13 @@ def align(operands: Sequence[Any]) -> list[Envelope]:
     return aligned
 
 
-def _budget(f: Envelope) -> Budget:
-    return f.error or Budget.on(Box.of(None, f.inputs), 0.0, 0.0, f.size)
-
-
 def combined(build: Callable[[list[Node]], Node], operands: Sequence[Envelope]) -> Envelope:
     """The envelope that `build` makes of aligned operands. Run on stand-ins, the same function carries their errors."""
     names, error = next((f.named_inputs for f in operands if f.named_inputs), None), None
     if any(f.error for f in operands):
         offsets = offsets_of([f.size for f in operands])
         stand_ins = [algebra.take(the_input(int(offsets[-1])), np.arange(*ends)) for ends in zip(offsets, offsets[1:])]
-        error = carried(flatten(build([*stand_ins])), stacked([_budget(f) for f in operands]))
+        error = carried(flatten(build([*stand_ins])), stacked([f.budget for f in operands]))
     precision = _promote([f.precision for f in operands])
     return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error)
 

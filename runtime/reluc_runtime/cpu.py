@@ -8,7 +8,7 @@ import numpy as np
 
 from reluc_runtime.arrays import Array, batches
 from reluc_runtime.jit import THREADS
-from reluc_runtime.plan import Plan
+from reluc_runtime.plan import Head, Plan
 from reluc_runtime.stages import Result, Stages, Want
 
 LOADING_WORK = 1 << 26  # A smaller job is done in numpy before the kernel could be loaded.
@@ -17,6 +17,27 @@ BATCH_VALUES = 1 << 18
 VALUE, WINNER, GRADIENT = Want(), Want(winner=True), Want(gradient=True)
 
 _loaded: set[np.dtype[Any]] = set()
+
+
+def load_kernels(dtype: Any = np.float64) -> None:
+    """Use the kernels for this type from now on, even for small jobs."""
+    _loaded.add(np.dtype(dtype))
+
+
+def best_pieces(A: Array, b: Array, X: Array) -> tuple[Array, Array]:
+    """The max of the pieces at each of some finite float64 points, and the row that gives it."""
+    if len(X) * len(b) * (A.shape[1] + 8) >= LOADING_WORK:
+        load_kernels()
+    if X.dtype in _loaded:
+        from reluc_runtime.kernel import Kernel
+
+        head = Head(A, b, np.array([0, len(b)]), np.arange(len(b)), None)
+        values, rows = Kernel(Plan.of_head(head), X.dtype).winners(np.ascontiguousarray(X), with_values=True)[0].T
+        return values, rows.astype(np.int64)
+    table = X @ A.T
+    table += b
+    rows = table.argmax(axis=1)
+    return table[np.arange(len(X)), rows], rows
 
 
 class NumpyOps:
@@ -95,13 +116,9 @@ class Evaluator:
 
         return Index(self.plan.head, self.dtype, self._scan) if can_index(self.plan.head) and self.countable else None
 
-    def load(self) -> None:
-        """Use the kernels for this type from now on."""
-        _loaded.add(self.dtype)
-
     def _fuses(self, count: int) -> bool:
         if count * self.work >= LOADING_WORK:
-            self.load()
+            load_kernels(self.dtype)
         return self.dtype in _loaded
 
     def one(self, x: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Approximating a convex function by its tangent planes, with a certified error."""

@@ -1,0 +1,1 @@
+"""Fitting convex, concave and difference-of-convex envelopes to data."""

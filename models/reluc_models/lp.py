@@ -1,0 +1,72 @@
+"""The one LP routine, and the questions about polytopes that it answers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reluc_runtime.arrays import Array
+from reluc_runtime.jit import compiled, share
+
+FAR = 1e6  # Stands for an open side, in units of the problem's own scale.
+
+
+class Solutions(NamedTuple):
+    """For each problem: the value, which is -inf if it is infeasible and NaN if it is undecided; the point; and the
+    rows that hold it there, with their multipliers. Row -1 is a side of the box."""
+
+    values: Array
+    points: Array
+    rows: Array
+    multipliers: Array
+
+
+def maximise(C: Array, G: Array, h: Array, ranges: Any, lo: Any, hi: Any) -> Solutions:
+    """For each row c of C, maximise `c @ z` subject to `lo <= z <= hi` and some of the rows of `G @ z <= h`.
+
+    `ranges` says which: a start and a stop, or two of each, as numbers or with an entry for each problem. The box is
+    finite, and common or one for each problem. Rows and variables should be scaled to about 1.
+    """
+    from reluc_runtime.simplex import solve
+
+    count, n = C.shape
+    table = np.zeros((count, 4), np.int64)
+    for i, end in enumerate(ranges):
+        table[:, i] = end
+    box = np.broadcast_arrays(np.zeros((1, n)), lo, hi)[1:]
+    G, h, C, lo, hi = (np.array(array, np.float64, order="C") for array in (G.T, h, C, *box))
+    results = Solutions(np.empty(count), np.empty((count, n)), np.empty((count, n), np.int64), np.empty((count, n)))
+    share(compiled(solve, "i1! f2 f1 i2 f2 f2 f2 f1! f2! i2! f2!"), count // 64, G, h, table, C, lo, hi, *results)
+    return results
+
+
+def unit_rows(H: Array, h: Array) -> tuple[Array, Array]:
+    """The same halfspaces with normals of length 1. A row without a normal stays true or false."""
+    lengths = np.linalg.norm(H, axis=1)
+    return H / np.where(lengths > 0, lengths, 1)[:, None], np.where(
+        lengths > 0, h / lengths.clip(1e-300), 1 - 2.0 * (h < 0)
+    )
+
+
+def extents(H: Array, h: Array, offsets: Array) -> tuple[Array, Array]:
+    """The bounding box of each polytope `H @ x <= h` over the rows `offsets[i]:offsets[i + 1]`.
+
+    A side is infinite where the polytope is open. An empty one has lo = inf and hi = -inf.
+    """
+    (H, h), d, count = unit_rows(H, h), H.shape[1], len(offsets) - 1
+    scale = float(np.median(abs(h[h != 0]))) if h.any() else 1.0
+    C = np.tile(np.vstack([-np.eye(d), np.eye(d)]), (count, 1))
+    values = maximise(C, H, h / scale, (offsets[:-1].repeat(2 * d), offsets[1:].repeat(2 * d)), -FAR, FAR).values
+    values = scale * np.where(values < FAR**0.75, values, np.inf).reshape(count, 2, d)
+    return -values[:, 0], values[:, 1]
+
+
+def deepest(H: Array, h: Array, ranges: Any, lo: Any, hi: Any, flat: Any = False) -> tuple[Array, Array]:
+    """The centre and radius, at most 1, of the largest ball in each polytope. The ball may cross the `flat` rows.
+
+    Normals have length 1. The radius is negative where the polytope is empty.
+    """
+    count, d = np.size(ranges[0]), H.shape[1]
+    G = np.column_stack([H, np.ones(len(h)) - flat])
+    box = np.append(np.broadcast_to(lo, d), -1.0), np.append(np.broadcast_to(hi, d), 1.0)
+    solutions = maximise(np.tile(np.eye(1, d + 1, d), (count, 1)), G, h, ranges, *box)
+    return solutions.points[:, :-1], solutions.values
