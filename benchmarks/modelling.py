@@ -3,9 +3,9 @@
 import time
 
 import numpy as np
-from timing import once, ratio, row
 
 import reluc
+from timing import once, ratio, row
 
 Q = np.array([[1.5, 0.4], [0.4, 0.8]])
 SQUARE = ([-1, -1], [1, 1])

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
-from test_approximate import bowl, quadratic
 
 import reluc
 from reluc_models.formats.observations import read_observations
+from test_approximate import bowl, quadratic
 
 
 def error(f, func, d=2):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from cases import random_pieces
 from matplotlib.image import imread
 
 import reluc
+from cases import random_pieces
 
 
 @pytest.mark.parametrize("kind", ["line", "cells", "contours", "error", "surface", "rate", "tree", "widths"])

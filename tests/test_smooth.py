@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from cases import random_envelope, random_pieces, tangent_planes
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import reluc
+from cases import random_envelope, random_pieces, tangent_planes
 
 
 @pytest.mark.parametrize("tau", [1e-300, 1e-3, 1.0, 1e6])

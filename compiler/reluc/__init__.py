@@ -16,6 +16,7 @@ _MODULES = {
     "reluc_models.convex.approximation": "approximate",
     "reluc_models.fitting.estimator": "EnvelopeRegressor",
     "reluc_models.fitting.fit": "fit",
+    "reluc_models.laws.piecewise": "piecewise",
     "reluc.report": "Report",
     "reluc_models.builders": "clip inputs max_affine maximum min_affine minimum relu",
     "reluc_models.envelope": "Envelope stack",

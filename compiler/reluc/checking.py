@@ -1,36 +1,97 @@
-"""Checking any ONNX file against an envelope."""
+"""Checking any ONNX file against an envelope: on a sample, and at a witness for every piece that can win."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from reluc.probes import probes
 from reluc.verify import compare
-from reluc_models.envelope import Envelope
+from reluc_models.envelope import Envelope, align
 from reluc_models.files import PathLike
-from reluc_runtime.arrays import positive
-from reluc_runtime.errors import CheckFailed
-from reluc_runtime.sessions import load
+from reluc_models.passes import simplify
+from reluc_models.pruning import Contest
+from reluc_runtime.arrays import Array, positive
+from reluc_runtime.errors import CheckFailed, Error, show_point
+from reluc_runtime.sessions import Model, load
+
+TOLERANCE = 1e-4
+MOST_PIECES, MOST_INPUTS = 20_000, 40  # Past either, only the sample is checked.
+ROUNDOFFS = 32  # What a file may round by, in units of its type's precision times the pieces' magnitude.
 
 
 @dataclass(frozen=True)
 class Check:
-    """The number of points tried, and the largest error at them."""
+    """The points tried and the largest error at them. `witnesses` of them were found by LP, unless it is None."""
 
     points: int
     error: float
+    witnesses: int | None
 
     def __str__(self) -> str:
-        return f"the largest error at {self.points:,} points is {self.error:.2g}"
+        limit = f"no witnesses, which stop at {MOST_PIECES:,} pieces and {MOST_INPUTS} inputs"
+        probed = (
+            limit if self.witnesses is None else f"a witness for each of the {self.witnesses:,} pieces that can win"
+        )
+        return f"the largest error is {self.error:.2g} at {self.points:,} points, with {probed}"
 
 
-def check(f: Envelope, path: PathLike, tolerance: float = 1e-4) -> Check:
-    """Run a file against `f` on the file's domain. Raises `CheckFailed` if they differ."""
+def _witnesses(contest: Contest) -> tuple[Array, Array, Array]:
+    """For each piece that can win in its own max: its row, the point at which it leads the most, and that lead.
+
+    On an open domain they are sought nearby first, where rounding is smallest.
+    """
+    everyone = asked = np.arange(len(contest.links))
+    found = []
+    for box in [contest.box.within(2 * contest.reach), contest.box][: 1 if contest.box.bounded else 2]:
+        solutions, points = replace(contest, box=box).leads(asked, everyone)
+        wins = solutions.values > 0
+        found.append((contest.rows[asked[wins]], points[wins], solutions.values[wins]))
+        if not len(asked := asked[~wins]):
+            break
+    rows, points, leads = map(np.concatenate, zip(*found))
+    return rows, points, leads
+
+
+def _require_pieces(model: Model, f: Envelope, rows: Array, points: Array, leads: Array) -> None:
+    """A piece is missing if, at its witness, the model is off by half its lead and by more than rounding."""
+    points = points.astype(model.dtype).astype(np.float64)
+    comparison = compare(model, f, [points])
+    error, size = comparison.error.max(axis=1), abs(rows[:, 0]) + abs(rows[:, 1:]).sum(axis=1) * abs(points).max(axis=1)
+    recorded = model.metadata.get("report", {}).get("rounding_bound") or 0.0
+    rounding = ROUNDOFFS * np.finfo(model.dtype).eps * np.maximum(size, np.median(abs(rows).sum(axis=1))) + recorded
+    if (missing := ~(error <= np.maximum(leads / 2, rounding))).any():
+        i = missing.argmax()
+        raise CheckFailed(
+            f"the model is off by {error[i]:.3g} at x = {show_point(points[i])}, where a piece leads by {leads[i]:.3g}"
+        )
+
+
+def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
+    """Run a file against `f` on the file's domain. Raises `CheckFailed` if they differ.
+
+    They may differ by `tolerance` times the largest |f|. By default that is 1e-4, and no piece may be missing.
+    """
+    if not isinstance(f, Envelope):
+        raise Error(f"expected an envelope; got {type(f).__name__}")
     model = load(path)
-    if model.inputs != f.inputs:
-        raise CheckFailed(f"the model has {model.inputs} inputs, but the envelope has {f.inputs}")
-    point_sets = probes(f.program, model.domain, model.dtype.name)
-    if (outputs := model(point_sets[0][0]).size) != f.size:
-        raise CheckFailed(f"the model has {outputs} outputs, but the envelope has {f.size}")
+    if (model.inputs, model.size) != (f.inputs, f.size):
+        raise CheckFailed(
+            f"the model maps {model.inputs} inputs to {model.size}, but the envelope {f.inputs} to {f.size}"
+        )
+    if model.named_inputs and set(model.named_inputs) == set(f.named_inputs or ()):
+        f = align([f.named(model.named_inputs), f])[1]
+    point_sets, witnesses = probes(f.program, model.domain, model.dtype.name), None
+    if f.pieces <= MOST_PIECES and f.inputs <= MOST_INPUTS:
+        contest, witnesses = Contest.of(simplify(f.program), model.domain), 0
+        if len(contest.links) and (witnesses := len((found := _witnesses(contest))[0])):
+            if tolerance is None:
+                _require_pieces(model, f, *found)
+            near = model.domain.within(2 * contest.reach)
+            points = found[1].clip(near.lo, near.hi).astype(model.dtype)
+            point_sets[-1] = np.vstack([point_sets[-1], points])
     comparison = compare(model, f, point_sets)
-    if worst := comparison.worst(comparison.error, positive(tolerance, "tolerance")):
+    if worst := comparison.worst(
+        comparison.error, TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
+    ):
         raise CheckFailed(f"the model is off by {worst}")
-    return Check(len(comparison.points), float(comparison.error.max()))
+    return Check(len(comparison.points), float(comparison.error.max()), witnesses)

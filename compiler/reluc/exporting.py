@@ -10,16 +10,17 @@ from reluc.forms.graph import Graph
 from reluc.forms.relu import relu_form
 from reluc.inspection import stored_bytes
 from reluc.network import Network
-from reluc.pipeline import compile, prepare
+from reluc.pipeline import compile
 from reluc.probes import probes
 from reluc.report import Report, describe
 from reluc.rounding import rounding_bound
+from reluc.source import Source
 from reluc.verify import compare
 from reluc_models.envelope import Envelope, precision_name
 from reluc_models.files import PathLike
 from reluc_runtime.arrays import positive
-from reluc_runtime.box import Box
 from reluc_runtime.errors import CheckFailed, Error, choose
+from reluc_runtime.progress import working
 from reluc_runtime.sessions import METADATA_VERSION, Model
 from reluc_runtime.stages import Want
 
@@ -46,31 +47,36 @@ def export(
     choose("form", form, ("relu", "dense", "fast"))
     choose("target", target, ("cpu", "gpu"))
     dtype, tolerance = precision_name(dtype), positive(tolerance, "tolerance")
+    if unknown := set(options) - {"optimize", "prune", "depth"}:
+        raise Error(f"export has no option {min(unknown)!r}")
     if isinstance(f, Network) and (options or domain is not None):
         raise Error(f"the network is already compiled; give {min(options, default='domain')} to compile instead")
     if form == "fast":
-        f, box = (f.envelope, f.domain) if isinstance(f, Network) else prepare(f, domain)
-        graph = fast_form(f.program, box, dtype, target, Want(winner, gradient))
-        return _write(graph, path, f, box, replace(describe(f, box), form=form), tolerance)
+        if options.get("depth") is not None:
+            raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
+        source = f.source if isinstance(f, Network) else Source.of(f, domain, options.get("prune", False))
+        graph = fast_form(source.program, source.domain, dtype, target, Want(winner, gradient))
+        return _write(graph, path, source, replace(describe(source), form=form), tolerance)
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, **options)
     graph = relu_form(net.trees, dtype) if form == "relu" else dense_form(net, dtype)
-    return _write(graph, path, net.envelope, net.domain, replace(net.report(), form=form), tolerance, net)
+    return _write(graph, path, net.source, replace(net.report(), form=form), tolerance, net)
 
 
 def _write(
-    graph: Graph, path: PathLike, f: Envelope, box: Box, report: Report, tolerance: float, net: Network | None = None
+    graph: Graph, path: PathLike, source: Source, report: Report, tolerance: float, net: Network | None = None
 ) -> Report:
-    dtype = graph.dtype.name
+    f, box, dtype = source.envelope, source.domain, graph.dtype.name
     metadata = {
         "version": METADATA_VERSION,
         "input_names": f.named_inputs,
         "output_names": f.named_outputs,
         "domain": report.domain,
+        "actions": f.actions if any(output.name == "winner" for output in graph.outputs) else None,
         "widest": graph.widest,
     }
-    with graph.staged(path, metadata) as (model, folder):
+    with working("checking the file"), graph.staged(path, metadata) as (model, folder):
         comparison = compare(Model(model.SerializeToString(), folder), f, probes(f.program, box, dtype))
         findings = {"is off by": comparison.error}
         if net:

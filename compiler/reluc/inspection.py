@@ -91,6 +91,7 @@ def _count(model: onnx.ModelProto) -> Report:
     report = recorded(model).get("report", {})
     names = [
         "pieces",
+        "pruned",
         "nonzeros",
         "unit_bound",
         "depth_bound",

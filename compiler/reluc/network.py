@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from reluc.report import Report, describe
+from reluc.source import Source
 from reluc.trees import Trees
 from reluc_models.envelope import Envelope
 from reluc_runtime.arrays import Array, as_points, as_result, batches
@@ -19,8 +20,7 @@ BATCH_VALUES = 1 << 18
 class Network:
     """Sparse layers with a ReLU after all but the last, equal to `envelope` on `domain`."""
 
-    envelope: Envelope
-    domain: Box
+    source: Source
     trees: Trees
     matrices: list[Any]  # Each over (1, the layer before).
     unit_bound: int
@@ -28,6 +28,14 @@ class Network:
 
     def __repr__(self) -> str:
         return f"<Network: {self.units} units, depth {self.depth}>"
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.source.envelope
+
+    @property
+    def domain(self) -> Box:
+        return self.source.domain
 
     @property
     def widths(self) -> list[int]:
@@ -68,7 +76,7 @@ class Network:
 
     def report(self) -> Report:
         return replace(
-            describe(self.envelope, self.domain),
+            describe(self.source),
             units=self.units,
             depth=self.depth,
             widths=self.widths,

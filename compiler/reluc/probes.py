@@ -38,7 +38,8 @@ def _fill(box: Box, count: int, differences: Array, rng: np.random.Generator) ->
     if ties:
         bias, slopes, moved = differences[:ties, 0], differences[:ties, 1:], points[-ties:]
         moved -= ((bias + (slopes * moved).sum(axis=1)) / (slopes**2).sum(axis=1))[:, None] * slopes
-    return points.clip(box.lo, box.hi)
+    points = points.clip(box.lo + 1e-30 * box.simplex, box.hi)
+    return points / points.sum(axis=1, keepdims=True) if box.simplex else points
 
 
 def probes(program: Program, domain: Box, dtype: str) -> list[Array]:

@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from reluc_models.envelope import Envelope
-from reluc_runtime.box import Box
+from reluc.source import Source
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Report:
     units: int
     depth: int
     pieces: int | None = None
+    pruned: int | None = None
     widths: list[int] | None = None
     nonzeros: int | None = None
     unit_bound: int | None = None
@@ -51,7 +51,7 @@ class Report:
         layered = self.widths is not None
         lines = {
             "function": f"{self.inputs:,} inputs -> {self.outputs:,} output{'s' * (self.outputs != 1)}",
-            "pieces": self.pieces and f"{self.pieces:,}",
+            "pieces": self.pieces and f"{self.pieces:,}" + (f", after pruning {self.pruned:,}" if self.pruned else ""),
             "layered units": layered and bounded(self.units, self.unit_bound),
             "depth": layered and bounded(self.depth, self.depth_bound),
             "widths": self.widths and _some(self.widths),
@@ -81,9 +81,12 @@ class Report:
         )
 
 
-def describe(f: Envelope, domain: Box) -> Report:
-    """What there is to say of an envelope without a network."""
-    report = Report(f.inputs, f.size, 0, 0, f.pieces, domain=domain.to_json(), error_bound=f.error_bound)
+def describe(source: Source) -> Report:
+    """What there is to say without a network."""
+    f, pieces = source.envelope, source.program.pieces
+    report = Report(
+        f.inputs, f.size, 0, 0, pieces, f.pieces - pieces, domain=source.domain.to_json(), error_bound=f.error_bound
+    )
     if f.error is None:
         return report
     return dataclasses.replace(report, error_domain=f.error.box.to_json(), error_certified=f.error.certified)
@@ -95,4 +98,6 @@ def _some(values: list[Any]) -> str:
 
 
 def _domain(domain: Any) -> str:
-    return "the simplex, as [0, 1]^d" if domain == "simplex" else f"[{_some(domain[0])}] to [{_some(domain[1])}]"
+    if isinstance(domain, str):
+        return "the simplex, as [0, 1]^d" if domain == "simplex" else "the simplex"
+    return f"[{_some(domain[0])}] to [{_some(domain[1])}]"

@@ -1,5 +1,6 @@
 """Comparing a model with its envelope."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from reluc_models.envelope import Envelope
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array
-from reluc_runtime.sessions import Model
+from reluc_runtime.errors import show_point
 
 VANISHING = 1e-12
 
@@ -26,14 +27,14 @@ class Comparison:
         i, output = np.unravel_index(share.argmax(), share.shape)
         if share[i, output] <= tolerance:
             return None
-        at = np.array2string(self.points[i], precision=6, separator=", ", threshold=8, max_line_width=1000)
+        at = show_point(self.points[i])
         return (
             f"{error[i, output]:.3g} at x = {at}, past {tolerance:g} times the scale {self.scale[i, output]:.3g} of f"
         )
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def compare(model: Model, f: Envelope, point_sets: list[Array]) -> Comparison:
+def compare(model: Callable[[Array], Array], f: Envelope, point_sets: list[Array]) -> Comparison:
     """Judge each output on each set by its own largest magnitude there, so that large values hide no small ones.
 
     That scale is at least 1, or the largest |f| seen anywhere if that is less.

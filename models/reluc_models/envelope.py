@@ -10,23 +10,22 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
-from reluc_models import algebra
+from reluc_models import algebra, smoothing
 from reluc_models.budget import Budget, carried, stacked
+from reluc_models.epigraph import Epigraph, epigraph
 from reluc_models.graph import Affine, Node, relink, rewrite, the_input, unlink
+from reluc_models.names import Names, checked_names, default_names
+from reluc_models.optional import require
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
-from reluc_models.program import Program, flatten, intervals
+from reluc_models.program import Program, flatten, intervals, unflatten
+from reluc_models.pruning import prune
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array, as_points, as_result, finite, is_tensor, offsets_of, real
 from reluc_runtime.box import Box
 from reluc_runtime.cpu import load_kernels
-from reluc_models import smoothing
-from reluc_models.epigraph import Epigraph, epigraph
-from reluc_models.optional import require
 from reluc_runtime.errors import Error, choose, show
 from reluc_runtime.runner import Runner
-
-Names = tuple[str, ...] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +34,7 @@ class Envelope:
 
     `precision` is the type of its weights, or None while only Python numbers have gone into it. `error` is
     how far it may be from the function that it stands for, or None if it is that function. `record` tells how
-    `fit` or `approximate` made it.
+    `fit` or `approximate` made it. `actions`, in a policy, has the action of each piece, by the piece's number.
     """
 
     node: Node
@@ -45,6 +44,7 @@ class Envelope:
     named_outputs: Names = None
     error: Budget | None = None
     record: Any = None
+    actions: Names = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
@@ -87,15 +87,7 @@ class Envelope:
     @property
     def pieces(self) -> int:
         """How many affine functions its maxima and minima choose among; 1 for each output that is affine."""
-        program = self.program
-        compared = np.zeros(program.size, bool)
-        compared[program.source[program.is_max[program.target]]] = True
-        chosen = program.is_max & (program.fan_in > 0)
-        for step, values, starts in program.linked_steps():
-            if not step.is_max:  # A multiple of one max only passes that max on.
-                chosen[values] = (program.fan_in[values] == 1) & chosen[program.source[step.links][starts]]
-        compared[program.outputs[program.is_piece[program.outputs]]] = True
-        return int((compared & ~chosen).sum())
+        return self.program.pieces
 
     def named(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Envelope":
         """The same function with names for its inputs, its outputs or both."""
@@ -192,7 +184,8 @@ class Envelope:
             raise Error(f"{show(key)} selects no outputs")
         names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
         unique = names if names and len(set(names)) == len(names) else None
-        return self._map(lambda node: algebra.take(node, rows), names=unique)
+        part = self._map(lambda node: algebra.take(node, rows), names=unique)
+        return replace(part, actions=self.actions) if self.actions else part
 
     def __add__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
@@ -316,6 +309,10 @@ class Envelope:
 
     # Other forms.
 
+    def prune(self, domain: Any = None) -> "Envelope":
+        """The envelope less the pieces that provably never win on `domain`, or anywhere. Others keep their numbers."""
+        return replace(self, node=unflatten(prune(simplify(self.program), Box.of(domain, self.inputs))))
+
     def smooth(self, tau: float | None = None, error: float | None = None) -> "Envelope":
         """Every max as a log-sum-exp at temperature `tau`, or at the highest one that adds at most `error`."""
         return smoothing.smooth(self, tau, error)
@@ -350,19 +347,6 @@ class Envelope:
 
 def _unpickle(flat: Any, rest: dict[str, Any]) -> Envelope:
     return Envelope(relink(flat), **rest)
-
-
-def default_names(letter: str, count: int) -> list[str]:
-    return [letter] if count == 1 else [f"{letter}{i}" for i in range(count)]
-
-
-def checked_names(names: Any, count: int, role: str) -> Names:
-    if names is None:
-        return None
-    names = (names,) if isinstance(names, str) else tuple(names)
-    if len(names) != count or not all(isinstance(name, str) for name in names) or len(set(names)) != count:
-        raise Error(f"expected {count} different {role} names; got {show(names)}")
-    return names
 
 
 def precision_name(dtype: Any) -> str:

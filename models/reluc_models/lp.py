@@ -23,13 +23,13 @@ class Solutions(NamedTuple):
 def maximise(C: Array, G: Array, h: Array, ranges: Any, lo: Any, hi: Any) -> Solutions:
     """For each row c of C, maximise `c @ z` subject to `lo <= z <= hi` and some of the rows of `G @ z <= h`.
 
-    `ranges` says which: a start and a stop, or two of each, as numbers or with an entry for each problem. The box is
-    finite, and common or one for each problem. Rows and variables should be scaled to about 1.
+    `ranges` says which: up to three pairs of a start and a stop, as numbers or with an entry for each problem.
+    The box is finite, and common or one for each problem. Rows and variables should be scaled to about 1.
     """
     from reluc_runtime.simplex import solve
 
     count, n = C.shape
-    table = np.zeros((count, 4), np.int64)
+    table = np.zeros((count, 6), np.int64)
     for i, end in enumerate(ranges):
         table[:, i] = end
     box = np.broadcast_arrays(np.zeros((1, n)), lo, hi)[1:]

@@ -95,9 +95,9 @@ def drop_repeats(program: Program) -> Program:
     source, best = source[repeats], best[repeats]
     # Equal fingerprints only suggest equal slopes.
     parallel = np.diff((program.leaf[source] - program.leaf[best])[:, 1:].indptr) == 0
-    kept = np.ones(len(program.target), bool)
-    kept[links[repeats[(source == best) | (parallel & program.is_piece[source] & program.is_piece[best])]]] = False
-    return program.relinked(program.target[kept], program.source[kept], program.weight[kept])
+    dropped = np.zeros(len(program.target), bool)
+    dropped[links[repeats[(source == best) | (parallel & program.is_piece[source] & program.is_piece[best])]]] = True
+    return program.without(dropped)
 
 
 def simplify(program: Program) -> Program:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from reluc_models.algebra import identity
-from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, walk
+from reluc_models.algebra import concatenate, identity, take
+from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, the_input, walk
 from reluc_runtime.arrays import Array, offsets_of, owners, runs, spans
 from reluc_runtime.box import Box
 from reluc_runtime.errors import Error
@@ -84,6 +84,16 @@ class Program:
         return self.leaf @ np.eye(1, self.inputs + 1)[0]
 
     @functools.cached_property
+    def pieces(self) -> int:
+        """The affine functions that its maxima choose among, and the outputs that are affine."""
+        counted, chosen = np.zeros(self.size, bool), self.is_max.copy()
+        counted[self.source[self.is_max[self.target]]] = counted[self.outputs[self.is_piece[self.outputs]]] = True
+        for step, values, starts in self.linked_steps():
+            if not step.is_max:  # A multiple of one max only passes that max on.
+                chosen[values] = (self.fan_in[values] == 1) & chosen[self.source[step.links][starts]]
+        return int((counted & ~chosen).sum())
+
+    @functools.cached_property
     def steps(self) -> list[Step]:
         bounds = runs(self.step)
         values, links, kinds = bounds.tolist(), self.offsets[bounds].tolist(), self.is_max[bounds[:-1]].tolist()
@@ -110,6 +120,20 @@ class Program:
         """The program with other links, given in any order, less the values that it then no longer needs."""
         order = np.argsort(target, kind="stable")
         return replace(self, target=target[order], source=source[order], weight=weight[order], **changes).trimmed()
+
+    def without(self, links: Array) -> "Program":
+        """The program less the marked links."""
+        return self.relinked(self.target[~links], self.source[~links], self.weight[~links]) if links.any() else self
+
+    @staticmethod
+    def assembled(leaf: Any, is_max: Array, step: Array, links: list[Array], outputs: Array) -> "Program":
+        """A program of sums and maxima from values and links (target, source, weight) in any order."""
+        order = step.argsort(kind="stable")
+        new, (target, source, weight) = order.argsort(), links
+        program = Program(
+            leaf[order], is_max[order], np.zeros(len(step)), step[order], target, source, weight, new[outputs]
+        )
+        return program.relinked(new[target], new[source], weight)
 
     def trimmed(self) -> "Program":
         """The program less the values that no output needs."""
@@ -205,6 +229,37 @@ def _numbered(program: Program) -> Program:
             under += numbers
         pieces[values] = np.minimum(np.maximum.reduceat(under, starts), 2.0**63)
     return replace(program, weight=weight)
+
+
+def unflatten(program: Program) -> Node:
+    """A graph with a node for each of the program's steps."""
+    x, nodes = the_input(program.inputs), list[Node]()
+    starts = np.array([step.values.start for step in program.steps])
+
+    def joined(values: Array) -> tuple[list[Node], Array]:
+        """The nodes that hold some values, and the values' places among those nodes' entries."""
+        homes, which = np.unique(np.searchsorted(starts, values, "right") - 1, return_inverse=True)
+        args = [nodes[home] for home in homes]
+        return args, values + (offsets_of([arg.size for arg in args])[:-1] - starts[homes])[which]
+
+    for step in program.steps:
+        args, places = joined(program.source[step.links])
+        weight, offsets = (
+            program.weight[step.links],
+            program.offsets[step.values.start : step.values.stop + 1] - step.links.start,
+        )
+        if not step.is_max:
+            links = sparse.csr_array((weight, places, offsets), (len(offsets) - 1, sum(arg.size for arg in args)))
+            weights = sparse.hstack([program.leaf[step.values][:, 1:], links], format="csr")
+            nodes.append(Affine((x, *args), weights if args else weights.toarray(), program.bias[step.values]))
+        elif (taus := program.tau[step.values]).any():
+            kinds = np.unique(taus)  # A node has one temperature.
+            parts = [LogSumExp((concatenate(args),), places, offsets, tau) for tau in kinds.tolist()]
+            nodes.append(take(concatenate(parts), np.searchsorted(kinds, taus) * len(taus) + np.arange(len(taus))))
+        else:
+            nodes.append(Max((concatenate(args),), places, offsets, weight.clip(0, 2.0**53 - 1).astype(np.int64)))
+    args, places = joined(program.outputs)
+    return take(concatenate(args), places)
 
 
 def leaf_range(leaf: Any, box: Box) -> tuple[Array, Array]:

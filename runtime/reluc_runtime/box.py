@@ -13,19 +13,23 @@ SLACK = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """The points with lo <= x <= hi; a side may be infinite. With `simplex`, only those that sum to 1 matter."""
+    """The points with lo <= x <= hi; a side may be infinite.
+
+    With `simplex`, only those that sum to 1 matter; with `strict` too, a function holds on no others.
+    """
 
     lo: Array
     hi: Array
     simplex: bool = False
+    strict: bool = False
 
     @staticmethod
     def of(domain: Any, inputs: int) -> "Box":
         """Read a user's `domain`: None for everywhere, (lo, hi), or "simplex"."""
         if domain is None:
             return Box(np.full(inputs, -np.inf), np.full(inputs, np.inf))
-        if isinstance(domain, str) and domain == "simplex":
-            return Box(np.zeros(inputs), np.ones(inputs), simplex=True)
+        if isinstance(domain, str) and domain in ("simplex", "strict simplex"):
+            return Box(np.zeros(inputs), np.ones(inputs), simplex=True, strict=domain != "simplex")
         if isinstance(domain, Box) and len(domain.lo) == inputs:
             return domain
         try:
@@ -66,12 +70,16 @@ class Box:
                 f"point {first + i} is outside the domain: input {j} is {points[i, j]:.10g}, not in "
                 f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile with a wider domain, or none"
             )
+        if self.strict and (off := abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(lo)).any():
+            raise Error(
+                f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
+            )
 
     def to_json(self) -> Any:
         if self.everywhere:
             return None
         if self.simplex:
-            return "simplex"
+            return "strict simplex" if self.strict else "simplex"
         return [[float(end) if np.isfinite(end) else None for end in side] for side in (self.lo, self.hi)]
 
     @staticmethod

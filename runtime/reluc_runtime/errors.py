@@ -27,6 +27,10 @@ def show(value: Any) -> str:
     return _short.repr(value)
 
 
+def show_point(point: Any) -> str:
+    return "[" + ", ".join([f"{value:.6g}" for value in point[:8]] + ["..."] * (len(point) > 8)) + "]"
+
+
 def one_line(cause: object) -> str:
     """Another library's message, cut to fit in one of ours."""
     return " ".join(str(cause).split())[:300]

@@ -124,6 +124,13 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, self._source
 
+    @functools.cached_property
+    def size(self) -> int:
+        """The number of outputs."""
+        return int(
+            np.size(self(np.zeros(self.inputs).clip(self.domain.lo, self.domain.hi) + self.domain.strict / self.inputs))
+        )
+
     def __call__(self, X: Any) -> Any:
         """The model's values: (n,) for one output, else (n, outputs)."""
         return self._run(X, ["y"] if self.metadata else self._outputs, np.nan)

@@ -63,7 +63,7 @@ def solve(
                     if max(z[k] - hi[box, k], lo[box, k] - z[k]) > worst:
                         worst, side = max(z[k] - hi[box, k], lo[box, k] - z[k]), k
                 if entering < 0 and side < 0:
-                    for part in range(2):
+                    for part in range(3):
                         for start in range(ranges[problem, 2 * part], ranges[problem, 2 * part + 1], STRETCH):
                             count = min(STRETCH, ranges[problem, 2 * part + 1] - start)
                             for i in range(count):

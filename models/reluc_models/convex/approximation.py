@@ -45,7 +45,7 @@ class _Judged:
 
 
 def _judge(target: Target, planes: Planes) -> _Judged:
-    """The largest gap, over the cells' vertices if there are not too many; and a search for any plane that overshoots."""
+    """The largest gap, over the cells' vertices if there are not too many, and the largest overshoot."""
     points = np.vstack([target.region.sample(SAMPLES, np.random.default_rng(1)), planes.points])
     vertices = vertex_gaps(target, planes) if vertex_count(len(planes), target.region.inputs) <= MOST_VERTICES else None
     points = np.vstack([points, vertices.points]) if vertices else points
@@ -91,7 +91,8 @@ def _fewest(attempt: Callable[[int], _Judged], allowed: float, inputs: int, grid
             count >= MOST_PIECES or len(judged.planes) < count or (count >= 256 and wanted > 2 * MOST_PIECES)
         ):
             raise Error(
-                f"that error is out of reach: {len(judged.planes):,} pieces leave a gap of {gap:.3g}, and the limit is {MOST_PIECES:,}"
+                f"that error is out of reach: {len(judged.planes):,} pieces leave a gap of {gap:.3g}, "
+                f"and the limit is {MOST_PIECES:,}"
             )
         count = max(math.ceil(min(1.01 * wanted, 8 * count)), math.ceil(1.02 * failed), failed + 1)
         if grid:

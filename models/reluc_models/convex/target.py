@@ -10,15 +10,11 @@ from reluc_models.convex.region import Region
 from reluc_models.envelope import Envelope
 from reluc_models.optional import require
 from reluc_runtime.arrays import Array, is_tensor, real
-from reluc_runtime.errors import Error
+from reluc_runtime.errors import Error, show_point
 
 STEP = 1e-6  # For differences, as a share of the region.
 NUDGES = (1e-15, 1e-12, 1e-9, 1e-6)  # How far inside to look when a boundary point gives NaN or infinity.
 CHORDS = 4096
-
-
-def _words(point: Array) -> str:
-    return np.array2string(point, precision=6, separator=", ", threshold=12, max_line_width=1000)
 
 
 class Target:
@@ -84,7 +80,7 @@ class Target:
                 if not bad.any():
                     break
                 if nudge is None:
-                    raise Error(f"{name} is not finite at x = {_words(self.region.to_points(u[bad])[0])}")
+                    raise Error(f"{name} is not finite at x = {show_point(self.region.to_points(u[bad])[0])}")
                 u[bad] += nudge * (self.region.centre + 1e-3 * nudge**0.25 - u[bad])
                 results[bad] = function(self.region.to_points(u[bad]))
         return u, self.sign * results
@@ -123,7 +119,7 @@ class Target:
         if excess.max() > self.noise and -excess.min() > self.noise:
             bulge = 1 if excess.max() <= -excess.min() else -1
             i = (bulge * excess).argmax()
-            first, second = (_words(self.region.to_points(u[i])) for u in (a, b))
+            first, second = (show_point(self.region.to_points(u[i])) for u in (a, b))
             raise Error(
                 f"func is not convex, nor concave: halfway between {first} and {second} it is {abs(excess[i]):.3g} "
                 f"{'above' if bulge > 0 else 'below'} its chord, and elsewhere the reverse. "
@@ -132,7 +128,7 @@ class Target:
         self.sign = -1.0 if excess.max() > self.noise else 1.0
 
     def refuse(self, touching: Array, at: Array, excess: float) -> Error:
-        first, second = (_words(self.region.to_points(u)) for u in (touching, at))
+        first, second = (show_point(self.region.to_points(u)) for u in (touching, at))
         return Error(
             f"func is not {'convex' if self.sign > 0 else 'concave'}, or its gradient is wrong: "
             f"the tangent plane at {first} passes it by {excess:.3g} at {second}"

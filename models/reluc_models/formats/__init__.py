@@ -7,7 +7,10 @@ from pathlib import Path
 
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, reading
+from reluc_models.formats.options import SIGNS, Options
+from reluc_runtime.arrays import finite
 from reluc_runtime.errors import Error, choose
+from reluc_runtime.progress import working
 
 MODULES = {
     "csv": "formats.pieces",
@@ -15,35 +18,67 @@ MODULES = {
     "json": "formats.native",
     "formula": "formats.formula",
     "onnx": "networks.importer",
+    "sddp": "formats.sddp",
+    "msppy": "formats.msppy",
+    "sarsop": "formats.sarsop",
+    "alpha": "formats.alpha",
+    "ine": "formats.ine",
 }
+WITH_OPTIONS = ("csv", "npz", "sddp", "msppy")
 HEAD_BYTES = 1 << 16
+LOOK_ALIKES = {
+    r"policyType\s*=>": "this is APPL's old text policy, where an absent entry is not 0; solve again to get XML",
+    r"(?m)^[ \t]*(discount|states|observations)[ \t]*:": "this is a POMDP model; reluc reads its policy",
+    r"\(declare-(const|network)": "this is a VNN-LIB property; give it with --property, beside its network",
+}
+# Tried in order, on the file's first lines less their comments.
+MARKS = {
+    "sddp": r"\A\[\s*\{",
+    "json": r'\A(\{\s*["}]|\[\s*[\[\]])',
+    "sarsop": r"\A<[?!A-Za-z]",
+    "ine": r"(?im)^[ \t]*begin\s+[\d*]",
+    "alpha": r"\A([^\s,;]+[ \t]*\n[-+.\deE \t]+\n\s*\n){2}",
+}
 
 
 def detect(path: PathLike) -> str:
     """A file's format, from its content."""
     with open(path, "rb") as file:
-        head = file.read(HEAD_BYTES)
-    text = head.decode("utf-8-sig", errors="replace").strip()
-    if not text:
-        raise Error("the file is empty")
-    if Path(path).suffix.lower() in (".pt", ".pth", ".pkl", ".ckpt") or head.startswith(b"\x80"):
+        head, suffix = file.read(HEAD_BYTES), Path(path).suffix.lower()
+    if suffix in (".pt", ".pth", ".pkl", ".ckpt") or head.startswith(b"\x80"):
         raise Error("a pickle can run code, so reluc does not open one; load the module, and use reluc.from_torch")
     if head.startswith(b"PK\x03\x04"):
         return "npz"
-    if head.startswith(b"\x08") or Path(path).suffix.lower() == ".onnx":  # A model starts with its IR version.
+    if head.startswith(b"\x08") or suffix == ".onnx":  # A model starts with its IR version.
         return "onnx"
-    if re.match(r'\{\s*["}]|\[\s*[\[{\]]', text):
-        return "json"
-    if Path(path).suffix.lower() not in (".csv", ".tsv") and re.search(r"(?i)\b(max|min|abs|relu|clip)\s*\(|\*", text):
-        return "formula"
-    return "csv"
+    text = (
+        re.sub(r"(?m)^[ \t]*#.*\n", "", re.sub(r"\r\n?", "\n", head.decode("utf-8-sig", errors="replace"))).strip()
+        + "\n\n"
+    )
+    if not head.strip():
+        raise Error("the file is empty")
+    if suffix == ".pg":
+        raise Error("this is pomdp-solve's policy graph; the values are in the .alpha file beside it")
+    if found := next((name for name, pattern in MARKS.items() if re.search(pattern, text)), None):
+        return found
+    if suffix not in (".csv", ".tsv"):
+        for pattern, message in LOOK_ALIKES.items():
+            if re.search(pattern, text):
+                raise Error(message)
+        if known := re.fullmatch(r"\.(alpha|ine|json)\d*", suffix):
+            return known[1]
+        if re.search(r"(?i)\b(max|min|abs|relu|clip)\s*\(|\*", text):
+            return "formula"
+    from reluc_models.formats.msppy import is_msppy
+
+    return "msppy" if is_msppy(path) else "csv"
 
 
 def _is_formula(source: PathLike) -> bool:
     """Whether this is a formula itself, and not a mistyped file name."""
     if not isinstance(source, str) or os.path.exists(source):
         return False
-    return bool(re.search(r"[(*+^]| - ", source)) and not re.search(r"\.[A-Za-z]{2,}\w*$", source)
+    return bool(re.search(r"[(*+^]| - ", source)) and not re.search(r"\.[A-Za-z]{2}\w*$", source[-99:])
 
 
 def is_onnx(path: PathLike) -> bool:
@@ -51,15 +86,42 @@ def is_onnx(path: PathLike) -> bool:
         return not _is_formula(path) and detect(path) == "onnx"
 
 
-def read(path: PathLike, format: str | None = None) -> Envelope:
-    """Read an envelope from a file, or from a formula such as "max(x + 2*y - 1, 0)"."""
+def read(
+    path: PathLike,
+    format: str | None = None,
+    combine: str | None = None,
+    bound: float | None = None,
+    *,
+    feasibility: bool = False,
+) -> Envelope:
+    """Read an envelope from a file, or from a formula such as "max(x + 2*y - 1, 0)".
+
+    The content decides the format, unless `format` does. Files of cuts need `combine`, "max" or "min"; they and plain
+    pieces take a `bound`, one more constant piece. `feasibility` adds that output to a piecewise-affine law.
+    """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a file name or a formula; got {type(path).__name__}")
-    if format is not None:
-        choose("format", format, MODULES)
-    if (format == "formula" and not os.path.exists(path)) or (format is None and _is_formula(path)):
+    if bound is not None and finite(bound, "bound").ndim:
+        raise Error("bound must be one number")
+    format = format and choose("format", format, MODULES)
+    options = Options(
+        combine and choose("combine", combine, SIGNS), None if bound is None else float(bound), feasibility
+    )
+    if (format == "formula" and not os.path.exists(path)) or (not format and _is_formula(path)):
         from reluc_models.formats.formula import parse
 
+        _refuse_options("formula", options)
         return parse(str(path))
-    with reading(path):
-        return importlib.import_module(f"reluc_models.{MODULES[format or detect(path)]}").read(path)
+    with reading(path), working(f"reading {Path(path).name}"):
+        format = format or detect(path)
+        _refuse_options(format, options)
+        reader = importlib.import_module(f"reluc_models.{MODULES[format]}").read
+        return reader(path, options) if format in WITH_OPTIONS else reader(path)
+
+
+def _refuse_options(format: str, options: Options) -> None:
+    if options.feasibility and format != "npz":
+        raise Error("only a piecewise-affine law has a feasibility output")
+    says_max = format in ("sarsop", "alpha", "ine") and options.combine == "max"
+    if format not in WITH_OPTIONS and (options.bound is not None or (options.combine and not says_max)):
+        raise Error(f"the {format} format says how its pieces combine, so it takes neither combine nor bound")

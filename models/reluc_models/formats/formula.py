@@ -3,12 +3,13 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from reluc_models import builders
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text
+from reluc_models.names import natural_order
 from reluc_runtime.errors import Error, show
 
 MOST_NESTING = 50_000
@@ -28,11 +29,6 @@ FUNCTIONS: dict[str, tuple[int | None, Callable[..., Any], Callable[..., float]]
     "clip": (3, builders.clip, lambda value, lo, hi: min(max(value, lo), hi)),
     "(": (1, operator.pos, operator.pos),
 }
-
-
-def natural_order(names: Iterable[str]) -> list[str]:
-    """Names sorted so that x2 comes before x10."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
 
 class _Parser:

@@ -50,6 +50,7 @@ def write(f: Envelope, path: PathLike) -> None:
         "inputs": f.named_inputs or f.inputs,
         "outputs": f.named_outputs,
         "dtype": f.precision,
+        "actions": f.actions,
         "error": f.error and f.error.to_json(),
         "nodes": [_describe(node, args) for node, args in unlink(f.node)],
     }
@@ -155,7 +156,8 @@ def read(path: PathLike) -> Envelope:
         precision = data.get("dtype") and precision_name(data["dtype"])
         root = builder.nodes[-1]
         error = Budget.from_json(data["error"], inputs, root.size) if data.get("error") else None
-        return Envelope(root, inputs, precision, error=error).named(names, data.get("outputs"))
+        actions = tuple(map(str, data["actions"])) if data.get("actions") else None
+        return Envelope(root, inputs, precision, error=error, actions=actions).named(names, data.get("outputs"))
     except Error:
         raise
     except KeyError as missing:

@@ -3,20 +3,10 @@
 from collections.abc import Sequence
 
 from reluc_models.files import PathLike, reading
-from reluc_models.formats.table import Table, find
+from reluc_models.formats.table import Table
+from reluc_models.names import positions
 from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error, show
-
-
-def positions(names: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
-    """Where some names are. Each entry of `wanted` is a name, or several with commas between them."""
-    found = []
-    for entry in wanted or []:
-        for name in [entry] if find(names, entry) is not None else entry.split(","):
-            if (position := find(names, name)) is None:
-                raise Error(f"there is no {show(name)} among {show(list(names))}")
-            found.append(position)
-    return list(dict.fromkeys(found))
+from reluc_runtime.errors import Error
 
 
 def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> tuple[Array, Array, list[str], str]:

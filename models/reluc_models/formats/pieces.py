@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 
-from reluc_models.builders import max_affine
+from reluc_models.builders import max_affine, min_affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
-from reluc_models.formats.table import Table, find
+from reluc_models.formats.options import Options
+from reluc_models.formats.table import Table
+from reluc_models.names import find
 from reluc_runtime.errors import Error, show
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
@@ -25,7 +27,7 @@ def _intercept(names: list[str]) -> int | None:
     return find(names, "b")
 
 
-def read(path: PathLike) -> Envelope:
+def read(path: PathLike, options: Options) -> Envelope:
     """The max of the pieces; with groups, the max over groups of each group's min."""
     table = Table(path)
     group = find(table.names or [], "group")
@@ -38,7 +40,9 @@ def read(path: PathLike) -> Envelope:
     slopes = [i for i in columns if i != intercept]
     values, labels = table.read([*slopes, intercept], group)
     groups = None if labels is None else _groups(labels.astype(str))
-    return max_affine(values[:, :-1], values[:, -1], groups).named(table.names and [table.names[i] for i in slopes])
+    return options.bounded(
+        (max_affine if options.sign > 0 else min_affine)(values[:, :-1], values[:, -1], groups)
+    ).named(table.names and [table.names[i] for i in slopes])
 
 
 def _groups(labels: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ The first lines settle the delimiter, the header and where the data starts. Arro
 import csv
 import io
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from pyarrow import csv as arrow_csv
 from reluc_models.files import PathLike, open_text, reading
 from reluc_runtime.arrays import Array
 from reluc_runtime.errors import Error, one_line, show
+from reluc_runtime.progress import reached
 
 HEAD_LINES = 200
 BLOCK_CHARACTERS = 1 << 23
@@ -64,16 +66,6 @@ def _delimiter(text: str) -> str:
     return " " if spaced else ","
 
 
-def find(names: Sequence[str], wanted: str) -> int | None:
-    """The position of a name: as written if it is there, else in any letter case and spacing."""
-    if wanted in names:
-        return names.index(wanted)
-    loose = [i for i, name in enumerate(names) if name.casefold().split() == wanted.casefold().split()]
-    if len(loose) > 1:
-        raise Error(f"the columns {show([names[i] for i in loose])} all match {show(wanted)}; rename all but one")
-    return loose[0] if loose else None
-
-
 class Table:
     """A table in a text file. `names` is None without a header; `indexed` says that a row index was left out."""
 
@@ -112,7 +104,7 @@ class Table:
         self._start, self._width = numeric[0][0], len(numeric[0][1])
         used = {i for _, cells in numeric for i in _filled(cells) if i < self._width}
         header = self._header([row for row in rows if row[0] < self._start], used)
-        self.indexed = header is not None and min(used) not in _filled(header)
+        self.indexed = header is not None and header[min(used)] in ("", "Unnamed: 0")  # The second is pandas' name.
         self._columns = sorted(used - {min(used)} if self.indexed else used | set(_filled(header or [])))
         self._blank = sorted(set(range(self._width)) - used - set(self._columns))
         self.names = header and [header[i] for i in self._columns]
@@ -160,7 +152,7 @@ class Table:
                     raise self._fault(int((labels == "").argmax()), text, "is empty")
                 yield np.ascontiguousarray(values.T), labels
                 line += block.count("\n")
-                self.characters_read = file.buffer.tell()
+                reached(file.buffer.tell() / max(1, os.path.getsize(self.path)))
 
     def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[Array, Any]:
         """All the blocks, joined."""

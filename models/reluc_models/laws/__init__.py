@@ -1,0 +1,1 @@
+"""Piecewise-affine laws, given region by region, as exact maxima of minima."""

@@ -1,0 +1,144 @@
+"""`piecewise`: from regions with an affine law each to an envelope."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reluc_models import algebra
+from reluc_models.builders import affine, min_affine
+from reluc_models.envelope import Envelope, stack
+from reluc_models.laws.lattice import Lattice, factored
+from reluc_models.laws.regions import TOUCHING, Regions
+from reluc_models.names import default_names
+from reluc_runtime.arrays import Array, finite, offsets_of, owners, positive
+from reluc_runtime.errors import Error
+from reluc_runtime.progress import working
+
+STEP_ACROSS = 1e-5
+
+
+def _require_continuity(regions: Regions, laws: Array, tolerance: float) -> None:
+    """`laws` is (regions, outputs, d + 1), with each output scaled to about 1."""
+    for first, second in regions.near_pairs():
+        meeting = regions.on_both(laws[first, 0] - laws[second, 0], first, second).values > -np.inf
+        first, second = first[meeting], second[meeting]
+        for output, side in np.ndindex(laws.shape[1], 2):
+            difference = (1 - 2 * side) * (laws[first, output] - laws[second, output])
+            jumps, points, *_ = regions.on_both(difference, first, second)
+            # Regions touch only to within a tolerance, and at a sharp corner that reaches a long way.
+            allowed = (4 * tolerance + 1e3 * TOUCHING * abs(difference[:, :-1]).sum(axis=1)) * abs(points).max(
+                axis=1, initial=1
+            )
+            if (jumps > allowed).any():
+                at = np.where(jumps > allowed, jumps, 0).argmax()
+                raise _Jump(output, jumps[at], regions.numbers[[first[at], second[at]]], regions.words(points[at]))
+
+
+class _Jump(Exception):
+    """The output, the jump in scaled units, the two regions and the place."""
+
+
+def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
+    """The mins are written as maxima of the negated pieces, and negated back only once."""
+    rounds, terms = factored(terms, pieces.size)
+    nodes = [algebra.scale(pieces.node, -1.0)]
+
+    def maxima(members: Array, offsets: Array) -> Any:
+        numbers = np.where(members < pieces.size, members, 0)  # So that the winner is the law's own number.
+        return algebra.extreme(1.0, algebra.concatenate(nodes), offsets, members, numbers)
+
+    for pairs in rounds:
+        nodes.append(maxima(pairs.ravel(), 2 * np.arange(len(pairs) + 1)))
+    minima = algebra.scale(maxima(np.concatenate(terms), offsets_of([len(term) for term in terms])), -1.0)
+    return replace(pieces, node=algebra.extreme(1.0, minima, numbers=np.zeros(len(terms), int)))
+
+
+def _violation(regions: Regions) -> Envelope:
+    """At most 0 in the regions and positive outside: by the outer facets alone if the union shows no dent or hole."""
+    H = regions.H / regions.half
+    h = regions.h + H @ regions.centre + 10 * TOUCHING  # A point on a shared facet must not fall between two regions.
+    outer = regions.outer_rows()
+    if (np.diff(regions.offsets) == 0).any():
+        return affine(np.zeros((1, len(regions.half))), [-1.0])
+    exact = min_affine(H, -h, owners(regions.offsets))
+    hull = affine(H[outer], -h[outer]).max() if len(outer) else affine(0 * H[:1], [-1.0])
+    scattered = np.random.default_rng(0).uniform(-1, 1, (4096, len(regions.half)))
+    points = regions.centre + regions.half * np.vstack([regions.beyond_facets(STEP_ACROSS), scattered])
+    return exact if ((hull(points) <= 0) & (exact(points) > STEP_ACROSS / 2)).any() else hull
+
+
+def from_arrays(
+    H: Array,
+    h: Array,
+    offsets: Array,
+    slopes: Array,
+    intercepts: Array,
+    tolerance: float = 1e-10,
+    feasibility: bool = False,
+) -> Envelope:
+    """Region r has the rows `offsets[r]:offsets[r + 1]` of `H @ x <= h`. Slopes are (regions, outputs, d)."""
+    regions, tolerance = Regions.of(H, h, offsets), positive(tolerance, "tolerance")
+    slopes, intercepts = slopes[regions.numbers], intercepts[regions.numbers]
+    laws = np.concatenate([slopes * regions.half, (slopes @ regions.centre + intercepts)[..., None]], axis=2)
+    scales = np.median(abs(laws).sum(axis=2), axis=0)
+    scales = np.where(scales > 0, scales, abs(laws).sum(axis=2).max(axis=0).clip(1e-300))
+    laws = laws / scales[:, None]
+    try:
+        with working("checking continuity"):
+            _require_continuity(regions, laws, tolerance)
+    except _Jump as found:
+        output, jump, (first, second), where = found.args
+        raise Error(
+            f"the law is discontinuous, so no envelope equals it: output {output} jumps by {jump * scales[output]:.6g} "
+            f"between regions {first} and {second}, at x = {where}. If that is only rounding, raise the tolerance"
+        ) from None
+    outputs = []
+    for output in range(laws.shape[1]):
+        with working(f"finding the lattice of output {output}"):
+            lattice = Lattice(regions, laws[:, output], tolerance)
+            terms, first = lattice.terms(), lattice.representatives
+        pieces = np.zeros((regions.numbers[-1] + 1, H.shape[1] + 1))  # In the user's numbering of the regions.
+        pieces[regions.numbers] = np.column_stack([slopes[:, output], intercepts[:, output]])
+        outputs.append(
+            _max_of_mins(affine(pieces[:, :-1], pieces[:, -1]), [regions.numbers[first[term]] for term in terms])
+        )
+    names = default_names("u", len(outputs))
+    return (
+        stack([*outputs, _violation(regions)]).named(outputs=[*names, "violation"])
+        if feasibility
+        else stack(outputs).named(outputs=names)
+    )
+
+
+def piecewise(
+    regions: Any, slopes: Any = None, intercepts: Any = None, *, tolerance: float = 1e-10, feasibility: bool = False
+) -> Envelope:
+    """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
+
+    A region is a pair (H, h), for H @ x <= h. Slopes are (regions, d) or (regions, outputs, d). A PPOPT solution can
+    stand for all three. Laws that agree to `tolerance`, as a share of their size, are merged. Outside the regions the
+    result is merely some extension; `feasibility` adds an output, "violation", that is positive there.
+    """
+    if hasattr(regions, "critical_regions"):
+        found = regions.critical_regions
+        regions, slopes, intercepts = [(r.E, r.f) for r in found], [r.A for r in found], [np.ravel(r.b) for r in found]
+    slopes, intercepts = finite(slopes, "slopes"), finite(intercepts, "intercepts")
+    slopes = slopes[:, None] if slopes.ndim == 2 else slopes
+    try:
+        pairs = [(finite(H, "H").reshape(-1, slopes.shape[-1]), finite(h, "h").ravel()) for H, h in regions]
+        fits = all(
+            len(H) == len(h) and np.shape(given[0])[-1:] in (H.shape[1:], (0,)) for (H, h), given in zip(pairs, regions)
+        )
+        intercepts = intercepts.reshape(slopes.shape[:2])
+    except Error:
+        raise
+    except (ValueError, TypeError, IndexError):
+        fits = False
+    if not fits or slopes.ndim != 3 or not slopes.size or len(pairs) != len(slopes):
+        raise Error(
+            "expected a pair (H, h) for each region, slopes of shape (regions, outputs, d) with H's d columns, and "
+            f"intercepts of shape (regions, outputs); got slopes {slopes.shape} and intercepts {intercepts.shape}"
+        )
+    H, h = (np.concatenate(side) for side in zip(*pairs))
+    return from_arrays(H, h, offsets_of([len(rows) for rows, _ in pairs]), slopes, intercepts, tolerance, feasibility)

@@ -1,0 +1,82 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import LinearNDInterpolator
+from scipy.spatial import Delaunay
+
+import reluc
+
+LEFT, MIDDLE, RIGHT = ([[1]], [-1]), ([[1], [-1]], [1, 1]), ([[-1]], [-1])
+
+
+def interpolant(points, values):
+    """The regions, slopes and intercepts of a Delaunay interpolant."""
+    simplices = Delaunay(points).simplices
+    shares = np.linalg.inv(np.pad(points[simplices], ((0, 0), (0, 0), (0, 1)), constant_values=1))
+    laws = shares @ values[simplices]
+    return [(-each[:-1].T, each[-1]) for each in shares], laws[:, :-1].mT, laws[:, -1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_delaunay_interpolants(seed):
+    rng, d = np.random.default_rng(seed), 3 if seed % 8 == 0 else 2
+    points, values = rng.normal(size=(rng.integers(6, 20), d)) * [1, 100, 1][:d], rng.normal(size=(20, 2))
+    f = reluc.piecewise(*interpolant(points, values), feasibility=True)
+    X = np.vstack([rng.uniform(points.min(axis=0), points.max(axis=0), (3000, d)), points])
+    expected = LinearNDInterpolator(points, values[: len(points)])(X)
+    inside = ~np.isnan(expected[:, 0])
+    assert_allclose(reluc.compile(f)(X)[inside, :2], expected[inside], atol=1e-8)
+    assert_array_equal(f["violation"](X[:3000]) <= 0, inside[:3000])
+
+
+def test_a_grid_with_many_equal_laws(rng):
+    points = np.indices((6, 6)).reshape(2, -1).T.astype(float)
+    values = rng.integers(0, 2, (36, 1)).astype(float)
+    X = rng.uniform(0, 5, (3000, 2))
+    assert_allclose(
+        reluc.piecewise(*interpolant(points, values))(X), LinearNDInterpolator(points, values)(X)[:, 0], atol=1e-9
+    )
+
+
+def test_unbounded_regions_noisy_laws_and_the_winner():
+    halves = [([[1], [-1]], [0, 1]), ([[1], [-1]], [1, 0]), ([[1], [-1]], [-9, -9])]
+    f = reluc.piecewise([LEFT, RIGHT, *halves], [[0], [0], [1], [1 + 1e-14], [7]], [-1, 1, 0, 0, 7])
+    assert (f.pieces, reluc.compile(f).depth) == (3, 2)
+    assert_allclose(f([[-1e9], [-0.5], [0.5], [1e9]]), [-1, -0.5, 0.5, 1])
+    assert_array_equal(f.winner([[-5], [5]]), [0, 1])
+
+
+def test_a_discontinuous_law_is_refused_with_its_jump():
+    with pytest.raises(reluc.Error, match=r"jumps by 0.25 between regions 1 and 2, at x = \[1"):
+        reluc.piecewise([LEFT, MIDDLE, RIGHT], [[0], [1], [0]], [-1, 0, 1.25])
+    with pytest.raises(reluc.Error, match="a pair"):
+        reluc.piecewise([LEFT], [[0, 1]], [0])
+
+
+def test_feasibility_follows_a_dent():
+    squares = [(np.vstack([np.eye(2), -np.eye(2)]), [i + 1, j + 1, -i, -j]) for i, j in [(0, 0), (1, 0), (0, 1)]]
+    f = reluc.piecewise(squares, [[1, 1]] * 3, [0] * 3, feasibility=True)
+    assert (f["violation"]([[1, 0.5], [0.5, 1.5], [1.2, 1.2], [-1, 0]]) > 0).tolist() == [False, False, True, True]
+
+
+def test_a_ppopt_solution_is_taken_by_its_attributes():
+    laws = zip([LEFT, MIDDLE, RIGHT], [0, 1, 0], [-1, 0, 1])
+    found = [SimpleNamespace(E=np.array(E), f=np.c_[f], A=np.c_[[a, -a]], b=np.c_[[b, -b]]) for (E, f), a, b in laws]
+    assert_array_equal(reluc.piecewise(SimpleNamespace(critical_regions=found))([[3], [0.5]]), [[1, -1], [0.5, -0.5]])
+
+
+@pytest.mark.parametrize("name", ["cart_pendulum_4state", "double_integrator", "two_masses_2input"])
+def test_real_mpc_laws(name, corpus, rng):
+    law = np.load(corpus / "mpc" / f"{name}.npz")
+    f = reluc.read(corpus / "mpc" / f"{name}.npz", feasibility=True)
+    net, X = reluc.compile(f[:-1]), rng.uniform(1.1 * law["lo"], 1.1 * law["hi"], (1500, f.inputs))
+    assert net.units <= 3000
+    assert_allclose(net(law["x_test"]), law["u_test"].squeeze(), rtol=0, atol=1e-8)
+    excess = np.maximum.reduceat(X @ law["H"].T - law["h"], law["offsets"], axis=1)
+    region, inside = excess.argmin(axis=1), excess.min(axis=1) <= 0
+    assert_array_equal(f["violation"](X) <= 0, inside)
+    assert_allclose(
+        f(X)[inside, :-1], (np.einsum("nkd,nd->nk", law["F"][region], X) + law["g"][region])[inside], rtol=0, atol=1e-8
+    )

@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
+
+import reluc
+from cases import random_envelope, random_pieces
+from reluc_models import pruning
+from reluc_models.lp import maximise
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 12])
+def test_the_lp_routine_agrees_with_highs(n, rng):
+    G, h, C = (rng.integers(-3, 4, shape).astype(float) for shape in [(600, n), 600, (40, n)])
+    h, starts = h + 2, rng.integers(0, 560, 40)
+    stops = starts + rng.integers(0, 40, 40)
+    for value, c, a, b in zip(maximise(C, G, h, (starts, stops), -5, 5).values, C, starts, stops):
+        result = linprog(-c, G[a:b], h[a:b], bounds=(-5, 5))
+        assert value == (pytest.approx(-result.fun, abs=1e-9) if result.success else -np.inf)
+
+
+@pytest.mark.parametrize("domain", [None, (-1, 1), (0, np.inf), "simplex"])
+@pytest.mark.parametrize(("d", "scale"), [(1, 1), (2, 1e6), (4, 1e-3)])
+def test_exactly_the_pieces_that_can_win_stay(domain, d, scale, rng):
+    A, b = random_pieces(rng, 60, d)
+    bounds = [{None: (None, None), "simplex": (0, 1)}.get(domain, domain)] * d + [(None, 1)]
+    simplex = {"A_eq": [[1] * d + [0]], "b_eq": [1]} if domain == "simplex" else {}
+    leads = [
+        -linprog(
+            -np.eye(d + 1)[d],
+            np.delete(np.c_[A - A[j], np.ones(60)], j, 0),
+            np.delete(b[j] - b, j),
+            bounds=bounds,
+            **simplex,
+        ).fun
+        for j in range(60)
+    ]
+    assert reluc.max_affine(A * scale, b * scale).prune(domain).pieces == sum(lead > 1e-9 for lead in leads)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pruning_keeps_nested_envelopes(seed):
+    f, X, y = random_envelope(seed, steps=10)
+    domain = (-4, 4) if seed % 4 < 2 else None
+    assert_array_equal(f.prune(domain)(X), y)
+    assert_array_equal(reluc.compile(f, domain, prune=True)(X), y)
+    assert_allclose(f.smooth(0.5).prune(domain)(X), f.smooth(0.5)(X), atol=1e-9)
+
+
+def test_losers_go_at_every_level_and_winners_keep_their_numbers():
+    f = reluc.parse("max(x - 9, min(x, 5, 2*x + 3), -1e30, min(x - 4, -7), -x, 0)")
+    assert (f.pieces, f.prune((-1, 1)).pieces) == (9, 3)
+    assert_array_equal(f.prune((-1, 1)).winner([[-0.5], [0.5]]), [7, 1])
+    assert reluc.compile(f, (-1, 1), prune=True).report().pruned == 6
+
+
+def test_a_tiny_cell_stays_and_so_does_an_undecided_piece(monkeypatch):
+    f = reluc.parse("max(x, -x, 1e-10, x/2 - 1)")
+    assert f.prune().pieces == 3
+    real = pruning.maximise
+    monkeypatch.setattr(
+        pruning, "maximise", lambda *args: (found := real(*args))._replace(multipliers=0 * found.multipliers)
+    )
+    assert f.prune().pieces == 4
+
+
+def test_a_net_pruned_on_the_simplex_refuses_what_it_no_longer_covers(tmp_path):
+    f = reluc.parse("max(x, y, 0.4)")
+    reluc.export(f, tmp_path / "f.onnx", domain="simplex", prune=True)
+    assert reluc.load(tmp_path / "f.onnx")([0.5, 0.5]) == 0.5
+    with pytest.raises(reluc.Error, match="sum to 1"):
+        reluc.load(tmp_path / "f.onnx")([0.1, 0.1])
+    assert reluc.check(f, tmp_path / "f.onnx").witnesses == 2
+
+
+def test_real_files(corpus, rng):
+    for name, most in [("gouldian4_momdp", 1400), ("dialog_18998", 10_600)]:
+        f = reluc.read(corpus / "sarsop" / f"{name}.policy")["0"]
+        pruned, B = f.prune("simplex"), rng.dirichlet(np.full(f.inputs, 0.3), 5000)
+        assert pruned.pieces <= most
+        assert_allclose(pruned(B), f(B), rtol=1e-12)
+    path = corpus / "sddp_jl" / "docs_convex.cuts.json"
+    states = [cut["state"]["x"] for cut in json.loads(path.read_text())[0]["single_cuts"]]
+    assert reluc.read(path, combine="max").prune((min(states), max(states))).pieces == 7
