@@ -17,24 +17,23 @@ SAMPLE = 300
 
 
 def highs_a_piece(A, pieces):
-    """The peer: one LP, max of `a @ x - t` under t >= all pieces on the simplex, re-solved warm for each piece."""
+    """The peer, in its quickest form: the dual LP, min of t with `weights @ A + t >= a`, re-solved warm for each a.
+
+    It is even handed the winners as A, which a real run would have to find.
+    """
     (m, d), solver = A.shape, highspy.Highs()
     solver.setOptionValue("output_flag", False)
-    solver.addVars(d + 1, np.append(np.zeros(d), -np.inf), np.append(np.ones(d), np.inf))
-    rows = sparse.csr_array(np.vstack([np.c_[A, -np.ones(m)], np.append(np.ones(d), 0)]))
-    solver.addRows(
-        m + 1,
-        np.append(np.full(m, -np.inf), 1),
-        np.append(np.zeros(m), 1),
-        rows.nnz,
-        rows.indptr[:-1],
-        rows.indices,
-        rows.data,
-    )
+    solver.setOptionValue("presolve", "off")
+    solver.addVars(m + 1, np.append(np.zeros(m), -np.inf), np.full(m + 1, np.inf))
+    solver.changeColCost(m, 1.0)
+    rows = sparse.csr_array(np.vstack([np.c_[A.T, np.ones(d)], np.append(np.ones(m), 0)]))
+    sides = np.append(A[0], 1), np.append(np.full(d, np.inf), 1)
+    solver.addRows(d + 1, *sides, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
     solver.run()
     start = time.perf_counter()
-    for j in pieces:
-        solver.changeColsCost(d + 1, np.arange(d + 1, dtype=np.int32), np.append(-A[j], 1.0))
+    for piece in pieces:
+        for k in range(d):
+            solver.changeRowBounds(k, piece[k], np.inf)
         solver.run()
     return time.perf_counter() - start
 
@@ -45,8 +44,8 @@ def bench_pruning():
     reluc.max_affine(*problem(9, 2)[:2]).warm_up().prune()
     for name, target in [("gouldian4_momdp", "1,400"), ("dialog_18998", "about 10,500")]:
         f = sarsop.read(CORPUS / "sarsop" / f"{name}.policy")["0"]
-        A = f.runner.plan.head.A
-        ours, peer = once(lambda f=f: f.prune("simplex")), highs_a_piece(A, range(len(A) // 2, len(A) // 2 + SAMPLE))
+        A, winners = (g.runner.plan.head.A for g in (f, f.prune("simplex")))
+        ours, peer = once(lambda f=f: f.prune("simplex")), highs_a_piece(winners, A[len(A) // 2 :][:SAMPLE])
         row(f"{name}: pieces after pruning {f.pieces:,} on the simplex", f"{f.prune('simplex').pieces:,}", target)
         ratio(
             f"its time against warm HiGHS on the distinct pieces (scaled up from {SAMPLE})",

@@ -116,7 +116,9 @@ def inspect(path: PathLike) -> Report:
     with reading(path):
         model = open_model(path)
         try:
-            return _count(model)
+            report = _count(model)
+            str(report)  # It fails here if a recorded field is of the wrong kind.
+            return report
         except Error:
             raise
         except (

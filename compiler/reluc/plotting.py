@@ -76,7 +76,7 @@ def _line(ax: Any, f: Envelope, view: _View) -> None:
     if len(ends):
         ax.add_collection(
             LineCollection(
-                np.stack(np.broadcast_arrays(x[[0, -1]], ends), -1), color=FAINT, linewidth=0.7, label="pieces"
+                list(np.stack(np.broadcast_arrays(x[[0, -1]], ends), -1)), color=FAINT, linewidth=0.7, label="pieces"
             )
         )
     ax.legend(frameon=False)
@@ -192,7 +192,7 @@ def _tree(ax: Any, net: Network) -> None:
     ]
     for sources, targets, colour, label in (edge for edge in edges if len(edge[0])):
         ax.add_collection(
-            LineCollection(np.stack([places[sources], places[targets]], 1), color=colour, label=label, zorder=1)
+            LineCollection(list(np.stack([places[sources], places[targets]], 1)), color=colour, label=label, zorder=1)
         )
     size = float(np.clip(600 / program.size, 2, 30))
     ax.scatter(*places[program.is_piece].T, size, INK, marker="s", label="piece")
@@ -221,7 +221,7 @@ def _view(first: Envelope | Network, domain: Any, inputs: Any, at: Any, target: 
         if isinstance(inputs, int | str)
         else list(inputs)
     )
-    axes = [names.index(key) if key in names else key for key in chosen]
+    axes: list[Any] = [names.index(key) if key in names else key for key in chosen]
     if (
         not all(i in range(f.inputs) for i in axes)
         or len(set(axes)) != len(axes)
@@ -248,7 +248,7 @@ def plot(
     `kind` is line, cells, contours, error, surface, rate (error against pieces), tree or widths. With more than two
     inputs it shows a slice: `inputs` names those that vary, and the others stay `at` a point, by default the centre.
     """
-    subjects = list(f) if isinstance(f, list | tuple) else [f]
+    subjects: list[Any] = list(f) if isinstance(f, list | tuple) else [f]
     if not subjects or not all(isinstance(subject, Envelope | Network) for subject in subjects):
         raise Error(f"expected an envelope, a network or a list of them; got {show(f)}")
     envelopes = [subject.envelope if isinstance(subject, Network) else subject for subject in subjects]

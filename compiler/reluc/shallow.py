@@ -151,7 +151,7 @@ def flattened(program: Program, box: Box, depth: int) -> Program:
 
     builder, chosen = _Builder(program), heights >= 0
     lo = leaf_range(program.leaf, box.within(1.0))[0]
-    for value in chosen.nonzero()[0]:
+    for value in chosen.nonzero()[0].tolist():
         # In rising order, a triangle carries its third piece, which costs no unit.
         pieces = program.source[contest.links[groups[value]]]
         order = lo[pieces].argsort(kind="stable")

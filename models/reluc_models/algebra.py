@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.graph import Affine, Input, Matrix, Max, Node, rewrite
-from reluc_runtime.arrays import Array, offsets_of, spans
+from reluc_runtime.arrays import Array, in_spans, offsets_of
 
 SMALL = 1024  # Up to so many entries a matrix stays dense, as numpy's overhead is far below scipy's.
 FEW_ARGS = 4
@@ -101,13 +101,13 @@ def _merge(parts: Sequence[Affine], first_rows: Array, size: int) -> tuple[tuple
         if arg not in start:
             start[arg] = width
             width += arg.size
-    columns = spans(*np.array([(start[arg], arg.size) for part in parts for arg in part.args]).T)
+    starts, sizes = np.array([(start[arg], arg.size) for part in parts for arg in part.args]).T
     first_columns = offsets_of([part.weights.shape[1] for part in parts])[:-1]
     triplets = [entries(part.weights) for part in parts]
     counts = [len(values) for values, _, _ in triplets]
     values, rows, local = (np.concatenate(column) for column in zip(*triplets))
     rows, local = rows + first_rows.repeat(counts), local + first_columns.repeat(counts)
-    return tuple(start), matrix(values, rows, columns[local], (size, width))
+    return tuple(start), matrix(values, rows, in_spans(starts, sizes, local), (size, width))
 
 
 def add(left: Node, right: Node) -> Affine:

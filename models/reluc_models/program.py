@@ -14,7 +14,7 @@ from scipy import sparse
 
 from reluc_models.algebra import concatenate, identity, take
 from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, the_input, walk
-from reluc_runtime.arrays import Array, offsets_of, owners, runs, spans
+from reluc_runtime.arrays import Array, in_spans, offsets_of, owners, runs, spans
 from reluc_runtime.box import Box
 from reluc_runtime.errors import Error
 
@@ -172,13 +172,14 @@ def _sums(nodes: list[Affine], first: dict[Node, int], size: int) -> Any:
     rows = np.array([node.size for node in nodes])
     ids = spans(np.array([first[node] for node in nodes]), rows)
     lengths, columns, values = _weight_entries(nodes)
-    table = 1 + spans(*np.array([(first[arg], arg.size) for node in nodes for arg in node.args]).T).astype(np.int32)
-    columns += offsets_of([node.weights.shape[1] for node in nodes])[:-1].astype(np.int32).repeat(rows).repeat(lengths)
+    starts, sizes = np.array([(1 + first[arg], arg.size) for node in nodes for arg in node.args]).T
+    shifts = offsets_of([node.weights.shape[1] for node in nodes])[:-1].repeat(rows)
+    columns = in_spans(starts, sizes, shifts.repeat(lengths) + columns).astype(np.int32)
     counts, bias = np.zeros(size, np.int64), np.zeros(size)
     counts[ids], bias[ids] = lengths, np.concatenate([node.bias for node in nodes])
     if not (np.isfinite(values).all() and np.isfinite(bias).all()):
         raise Error("a weight of the envelope has overflowed float64; scale the function down")
-    weights = sparse.csr_array((values, table[columns], offsets_of(counts).astype(np.int32)), (size, 1 + size))
+    weights = sparse.csr_array((values, columns, offsets_of(counts).astype(np.int32)), (size, 1 + size))
     biases = sparse.csr_array((bias, np.zeros(size, np.int32), np.arange(size + 1, dtype=np.int32)), weights.shape)
     return weights + biases  # The sum also merges repeated entries and drops zeros.
 

@@ -64,13 +64,13 @@ def _reduced(node: Max | LogSumExp, value: Array, slope: Array, curve: Array | N
 def hessian(root: Node, points: Array) -> Array:
     """The second derivatives at (n, d) points, as (n, outputs, d, d). Those of a hard max count as 0."""
     nodes, (n, d) = walk(root), points.shape
-    curved = {node for node in nodes if isinstance(node, Max | LogSumExp)}
+    curved: set[Node] = {node for node in nodes if isinstance(node, Max | LogSumExp)}
     for node in nodes:
         curved.update([node] if curved.intersection(node.args) else [])
     size = sum(len(getattr(node, "members", ())) * d + node.size * (d * d if node in curved else d) for node in nodes)
     result = np.zeros((n, root.size, d, d))
     for rows in batches(n if root in curved else 0, BATCH_VALUES // size):
-        x, known = points[rows].astype(np.float64), {}
+        x, known = points[rows].astype(np.float64), dict[Node, Any]()
         for node in nodes:
             if isinstance(node, Input):
                 parts: Any = x.T, np.broadcast_to(np.eye(d)[:, None], (d, len(x), d)), None

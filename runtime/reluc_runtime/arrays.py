@@ -108,6 +108,14 @@ def spans(starts: Array, sizes: Array) -> Array:
     return joined
 
 
+def in_spans(starts: Array, sizes: Array, positions: Array) -> Array:
+    """`spans(starts, sizes)[positions]`, at a cost that follows the positions and not the sizes."""
+    offsets = offsets_of(sizes)
+    found = (starts - offsets[:-1])[offsets[1:].searchsorted(positions, "right")]
+    found += positions
+    return found
+
+
 def runs(keys: Array) -> Array:
     """The offsets of the runs of equal neighbours."""
     edge = np.ones(len(keys) + 1, bool)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from reluc_runtime.arrays import Array
+from reluc_runtime.index import AXES
 from reluc_runtime.jit import compiled, share
 from reluc_runtime.lanes import claim, fma
 
-AXES = 4  # Fewer inputs are padded with zeros, which changes no result.
 BEST_FEW = 3
 BLOCK = 64
 THREAD_POINTS = 1 << 13

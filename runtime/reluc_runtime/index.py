@@ -6,13 +6,17 @@ evaluation is never much slower than scanning would have been, even where the in
 
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reluc_runtime.arrays import Array
-from reluc_runtime.cells import AXES, Grid
 from reluc_runtime.plan import Head
 
+if TYPE_CHECKING:
+    from reluc_runtime.cells import Grid
+
+AXES = 4  # The most inputs. Fewer are padded with zeros, which changes no result.
 LEAST_PIECES = 512
 MOST_GROUPS = 16
 MOST_BYTES = 128 << 20
@@ -55,6 +59,8 @@ class Index:
 
     def build(self, lo: Array, hi: Array, budget: float = np.inf) -> None:
         """Start again on this box."""
+        from reluc_runtime.cells import Grid
+
         head, bounds = self.head, zip(self.head.offsets[:-1], self.head.offsets[1:])
         parts = [(head.A[start:stop].astype(self.dtype), head.b[start:stop]) for start, stop in bounds]
         self.useful, self.earned, self.spent, self.missed = False, budget, 0.0, 0.0

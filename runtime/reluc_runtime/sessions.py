@@ -22,13 +22,20 @@ TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(floa
 
 def parse_metadata(text: str | None) -> dict[str, Any]:
     """What reluc recorded in a file; empty for anyone else's."""
+    if not text:
+        return {}
     try:
-        metadata = json.loads(text) if text else {}
-        if metadata and metadata["version"] > METADATA_VERSION:
+        metadata = json.loads(text)
+        if metadata["version"] > METADATA_VERSION:
             raise Error(f"the model's metadata has version {metadata['version']}; upgrade reluc to open it")
-        return dict(metadata)
-    except (json.JSONDecodeError, RecursionError, KeyError, TypeError):
-        raise Error("the model's reluc metadata is damaged; export it again") from None
+        names = [name for key in ("input_names", "output_names", "actions") for name in metadata[key] or []]
+        if all(isinstance(name, str) for name in names) and isinstance(metadata.get("report", {}), dict):
+            return metadata | {"widest": int(metadata["widest"]), "domain": metadata["domain"]}
+    except Error:
+        raise
+    except (ValueError, RecursionError, KeyError, TypeError, OverflowError):
+        pass
+    raise Error("the model's reluc metadata is damaged; export it again")
 
 
 def _installed(package: str) -> bool:
@@ -63,7 +70,7 @@ def open_session(content: bytes, folder: Path, device: str) -> Any:
     options.log_severity_level = 4  # Its errors reach the user through ours.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     if device == "cpu":
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if device == "cuda":
@@ -99,10 +106,13 @@ class Model:
         self._source = (content, folder, choose("device", device, ("cpu", "cuda", "webgpu")))
         try:
             self.session = open_session(*self._source)
+            self._describe()
         except Error:
             raise
         except Exception as cause:  # onnxruntime's exceptions share no other base.
             raise Error(f"not a whole, valid ONNX model: {one_line(cause)}") from None
+
+    def _describe(self) -> None:
         self.metadata = parse_metadata(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY))
         feeds = self.session.get_inputs()
         if not feeds or any(
@@ -110,7 +120,7 @@ class Model:
             for feed in feeds
         ):
             raise Error("the model's inputs must be floating-point tensors in which only the first axis may vary")
-        self.dtype = np.dtype(TYPES[feeds[0].type])
+        self.dtype: np.dtype[Any] = np.dtype(TYPES[feeds[0].type])
         self._feeds = [(feed.name, TYPES[feed.type], feed.shape[1:]) for feed in feeds]
         self._fixed_batch = feeds[0].shape[0] if isinstance(feeds[0].shape[0], int) else None
         self.inputs = sum(math.prod(shape) for _, _, shape in self._feeds)

@@ -1,5 +1,7 @@
 """The command line. Everything heavy is imported inside the commands, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -28,6 +30,9 @@ def _say(kind: str, message: object) -> None:
 
 def main() -> None:
     """Exits with 0, with 1 for a failed check, or with 2 for bad input."""
+    # A run is mostly imports, and collecting among their objects, then and at exit, takes a tenth of a short one.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that drafts are removed.
     try:
         with warnings.catch_warnings():

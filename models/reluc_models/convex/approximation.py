@@ -148,7 +148,7 @@ def approximate(
     lift = span / 2 if not below else 0.0 if target.sign > 0 else span
     A = target.sign * planes.slopes / region.half
     b = target.sign * (planes.intercepts + lift - judged.overshoot) - A @ (region.box.lo + region.half)
-    sides = (span - lift, lift)[:: int(target.sign)]
-    budget = replace(Budget.on(region.box, *sides), halfspaces=region.halfspaces, certified=judged.certified)
+    under, over = (span - lift, lift)[:: int(target.sign)]
+    budget = replace(Budget.on(region.box, under, over), halfspaces=region.halfspaces, certified=judged.certified)
     record = Approximation(method, len(planes), float(judged.gap), judged.certified, judged.a_priori)
     return replace((max_affine if target.sign > 0 else min_affine)(A, b), error=budget, record=record)

@@ -15,7 +15,8 @@ from reluc_runtime.arrays import Array, finite, offsets_of, positive, real, whol
 from reluc_runtime.errors import Error, choose, one_line, show
 
 VERSION = 1
-MOST_VALUES = 1 << 27  # Nodes that repeat earlier ones can double the size with each line.
+MOST_INPUTS = 1 << 20
+MOST_IMPLIED = 1 << 22  # Members that the file does not list: a short one could stand for any number.
 FIELDS = {
     "input": set(),
     "affine": {"args", "weights", "bias"},
@@ -105,7 +106,7 @@ class _Builder:
     def __init__(self, inputs: int) -> None:
         self.input = the_input(inputs)
         self.nodes: list[Node] = []
-        self.values = 0
+        self.implied = 0
 
     def node(self, data: Any) -> Node:
         """A node from its description, or from the position of an earlier one."""
@@ -120,9 +121,9 @@ class _Builder:
             return self.input
         args = tuple(self.node(arg) for arg in data["args"]) if "args" in data else (self.input,)
         width = sum(arg.size for arg in args)
-        self.values += width
-        if not args or self.values > MOST_VALUES:
-            raise Error(f"a node needs arguments, and all of them together at most {MOST_VALUES:,} values")
+        self.implied += width * (op != "affine" and (len(args) > 1 or "members" not in data))
+        if not args or self.implied > MOST_IMPLIED:
+            raise Error(f"a node needs arguments, and all nodes together at most {MOST_IMPLIED:,} unlisted members")
         if op == "affine":
             bias = finite(data["bias"], "bias").reshape(-1)
             return Affine(args, _weights(data["weights"], (whole(len(bias), "the length of bias"), width)), bias)
@@ -148,8 +149,8 @@ def read(path: PathLike) -> Envelope:
             raise Error(f"the file has format version {data['version']}; upgrade reluc to open it")
         names = data["inputs"] if isinstance(data["inputs"], list) else None
         inputs = whole(data["inputs"] if names is None else len(names), "inputs")
-        if inputs > MOST_VALUES:
-            raise Error(f"inputs must be at most {MOST_VALUES:,}")
+        if inputs > MOST_INPUTS:
+            raise Error(f"inputs must be at most {MOST_INPUTS:,}")
         builder = _Builder(inputs)
         for node in data["nodes"]:
             builder.nodes.append(builder.node(node))

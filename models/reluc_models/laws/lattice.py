@@ -156,7 +156,7 @@ class Lattice:
             left = left[:, left[chosen[-1]] == 0]
         for law in chosen[fixed:]:
             others = [other for other in chosen if other != law]
-            chosen = others if covers[others].any(axis=0)[covers[law]].all() else chosen
+            chosen = others if covers[others][:, covers[law]].any(axis=0).all() else chosen
         return np.sort(candidates[chosen])
 
     def terms(self) -> list[Array]:
@@ -187,7 +187,7 @@ def factored(terms: list[Array], count: int) -> tuple[list[Array], list[Array]]:
 
     Returns the pairs, round by round, and the terms over all the members.
     """
-    sizes, rounds = np.array([len(term) for term in terms]), []
+    sizes, rounds = np.array([len(term) for term in terms]), list[Array]()
     term, member = np.arange(len(terms)).repeat(sizes), np.concatenate(terms)
     height = np.zeros(count, np.int64)
     while True:

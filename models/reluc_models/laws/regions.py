@@ -90,8 +90,8 @@ class Regions:
         obeyed = np.zeros(len(candidates), bool)
         for part in batches(len(candidates), BATCH_VALUES // 16 // len(self)):
             tried = rows[candidates[part]]
-            tops = self.highest(tried.repeat(len(self), axis=0), np.tile(np.arange(len(self)), len(tried))).values
-            obeyed[part] = (np.reshape(tops, (len(tried), -1)) <= 100 * TOUCHING).all(axis=1)
+            excess = self.highest(tried.repeat(len(self), axis=0), np.tile(np.arange(len(self)), len(tried))).values
+            obeyed[part] = (np.reshape(excess, (len(tried), -1)) <= 100 * TOUCHING).all(axis=1)
         return candidates[obeyed]
 
     def beyond_facets(self, step: float) -> Array:
