@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
-from timing import best, once, problem, row
 
 import reluc
+from timing import best, once, problem, row
 
 
 def command(*args):

@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from cases import random_envelope, tangent_planes
 from scipy.optimize import linprog
 
 import reluc
+from cases import random_envelope, tangent_planes
 from reluc import exporting
 from reluc_runtime import progress
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_properties import SMALL
 
 import reluc
+from test_properties import SMALL
 
 HERE = Path(__file__).parent
 SAMPLES = {path.name: path.read_bytes() for folder in ("samples", "stored") for path in (HERE / folder).iterdir()}

@@ -33,6 +33,14 @@ def test_msppy_cuts():
     assert_array_equal(f([[0, 0], [20, 4], [50, 50]]), [30, 6, 0])
 
 
+def test_msppy_cuts_are_not_taken_for_plain_pieces_after_an_edit(tmp_path):
+    (tmp_path / "f.csv").write_text(",rhs,north,Notes\n0,30,2,checked\n")
+    assert reluc.read(tmp_path / "f.csv", combine="max")([1]) == 28
+    (tmp_path / "f.csv").write_text("north,rhs\n2,30\n")
+    with pytest.raises(reluc.Error, match='format="msppy"'):
+        reluc.read(tmp_path / "f.csv", combine="max")
+
+
 def test_policies_keep_their_numbering_and_actions(tmp_path):
     reluc.read(SAMPLES / "doors.policy").save(tmp_path / "f.json")
     f = pickle.loads(pickle.dumps(reluc.read(tmp_path / "f.json")))

@@ -47,6 +47,7 @@ def finite(value: Any, name: str) -> Array:
 
 def whole(value: Any, name: str, least: int = 1) -> int:
     """A user's count."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
         raise Error(f"{name} must be a whole number, at least {least}; got {show(value)}")
     return int(value)

@@ -114,9 +114,10 @@ def read(
         return parse(str(path))
     with reading(path), working(f"reading {Path(path).name}"):
         format = format or detect(path)
-        _refuse_options(format, options)
         reader = importlib.import_module(f"reluc_models.{MODULES[format]}").read
-        return reader(path, options) if format in WITH_OPTIONS else reader(path)
+        f = reader(path, options) if format in WITH_OPTIONS else reader(path)
+        _refuse_options(format, options)
+        return f
 
 
 def _refuse_options(format: str, options: Options) -> None:

@@ -5,23 +5,22 @@ from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
 from reluc_models.formats.table import Table
+from reluc_models.names import find
 from reluc_runtime.errors import Error
-
-
-def _ends_with_rhs(table: Table) -> bool:
-    return bool(table.names) and table.width > 1 and str(table.names and table.names[-1]).lower() == "rhs"
 
 
 def is_msppy(path: PathLike) -> bool:
     table = Table(path)
-    return table.indexed and _ends_with_rhs(table)
+    return table.indexed and find(table.names or [], "rhs") is not None
 
 
 def read(path: PathLike, options: Options) -> Envelope:
     table = Table(path)
-    if not (table.names and _ends_with_rhs(table)):
-        raise Error("msppy's cuts have a header that names the states and then rhs")
+    rhs = find(table.names or [], "rhs")
+    states = [i for i in range(table.width) if i != rhs and not table.is_note(i)]
+    if not table.names or rhs is None or not states:
+        raise Error("msppy's cuts have a header that names the states and rhs")
     options.require_combine()
-    values, _ = table.read(range(table.width))
-    pieces = affine(-values[:, :-1], values[:, -1]).named(table.names[:-1])
+    values, _ = table.read([*states, rhs])
+    pieces = affine(-values[:, :-1], values[:, -1]).named([table.names[i] for i in states])
     return options.bounded(pieces.max() if options.sign > 0 else pieces.min())

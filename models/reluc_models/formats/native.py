@@ -87,7 +87,7 @@ def load_json(path: PathLike, fold_case: bool = False) -> Any:
 
 def _indices(value: Any, name: str, below: int) -> Array:
     array = real(value, name)
-    if array.ndim != 1 or (len(array) and (array.dtype.kind != "i" or array.min() < 0 or array.max() >= below)):
+    if array.ndim != 1 or not ((array >= 0) & (array < below) & (array == np.floor(1.0 * array))).all():
         raise Error(f"{name} must be a list of whole numbers from 0 to {below - 1}; got {show(value)}")
     return array.astype(np.int64)
 
@@ -110,8 +110,8 @@ class _Builder:
 
     def node(self, data: Any) -> Node:
         """A node from its description, or from the position of an earlier one."""
-        if type(data) is int and 0 <= data < len(self.nodes):
-            return self.nodes[data]
+        if type(data) in (int, float) and 0 <= data < len(self.nodes) and data == int(data):
+            return self.nodes[int(data)]
         if not isinstance(data, dict):
             raise Error(f"expected a node or the position of an earlier one; got {show(data)}")
         op = choose("op", str(data["op"]).strip().lower(), FIELDS)

@@ -1,6 +1,5 @@
 """A table of pieces: a column for each slope, one for the intercept, and optionally one for a group."""
 
-import re
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from reluc_models.names import find
 from reluc_runtime.errors import Error, show
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
-NOTES = re.compile(r"(?i)(note|remark|comment|description|name|label)s?")  # Other text may be a misspelt group.
 
 
 def _intercept(names: list[str]) -> int | None:
@@ -31,11 +29,15 @@ def read(path: PathLike, options: Options) -> Envelope:
     """The max of the pieces; with groups, the max over groups of each group's min."""
     table = Table(path)
     group = find(table.names or [], "group")
-    notes = [i for i, name in enumerate(table.names or []) if NOTES.fullmatch(name) and not table.is_numeric[i]]
-    columns = [i for i in range(table.width) if i != group and i not in notes]
+    columns = [i for i in range(table.width) if i != group and not table.is_note(i)]
     if len(columns) < 2:
         raise Error("a table of pieces needs a column for each slope and one for the intercept; found only one")
     named = _intercept(table.names or [])
+    if named is None and options.combine and find(table.names or [], "rhs") is not None:
+        raise Error(
+            "a column rhs suggests msppy's cuts, whose slopes are negated, but their row index is missing; "
+            'pass format="msppy", or name that column intercept'
+        )
     intercept = columns[-1] if named is None else named
     slopes = [i for i in columns if i != intercept]
     values, labels = table.read([*slopes, intercept], group)

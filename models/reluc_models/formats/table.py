@@ -24,7 +24,8 @@ from reluc_runtime.progress import reached
 HEAD_LINES = 200
 BLOCK_CHARACTERS = 1 << 23
 NUMBER = re.compile(r"(?i)[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)")
-THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+NOTES = re.compile(r"(?i)(note|remark|comment|description|name|label)s?")
 COMMENT = re.compile(r"(?m)^#(?![A-Z/0]+[!?]|N/A).*$")  # A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
 
 
@@ -112,6 +113,11 @@ class Table:
             raise Error(f"two columns are named {show(max(self.names, key=self.names.count))}")
         self.is_numeric = [_has_number([cells[i] for _, cells in numeric if i < len(cells)]) for i in self._columns]
 
+        # A semicolon suggests decimal commas, and any other delimiter points. The other mark may group thousands.
+        self._doubtful = "." if self._delimiter == ";" else ","
+        marked = [cell for _, cells in numeric for cell in cells if self._doubtful in cell and NUMBER.fullmatch(cell)]
+        self._settled = not all(re.match(THOUSANDS, cell) for cell in marked)
+
     def _header(self, above: list[tuple[int, list[str]]], used: set[int]) -> list[str] | None:
         """The row above the data that names its columns. Rows of one cell, and any higher up, are titles."""
         candidates = []
@@ -121,6 +127,7 @@ class Table:
                 cells = cells[1:] if cells[0] == "#" and self._delimiter == " " else [cells[0][1:].strip(), *cells[1:]]
             named = set(_filled(cells))
             fits = used - {min(used)} <= named and max(named, default=self._width) < self._width
+            cells = cells + [""] * (self._width - len(cells))
             if fits and (len(named) > 1 or len(used) == 1 or min(used) not in named):
                 candidates.append((line, cells, comment))
             elif line == above[-1][0] and len(named) > 1 and not comment and self._delimiter != " ":
@@ -128,6 +135,10 @@ class Table:
         if len(used) > 1 and len(candidates) > 1 and not candidates[-2][2] and self._delimiter != " ":
             raise Error(f"rows {candidates[-2][0] + 1} and {candidates[-1][0] + 1} could both be the header; keep one")
         return candidates[-1][1] if candidates else None
+
+    def is_note(self, column: int) -> bool:
+        """Whether a column holds remarks. Other text may be a misspelt group, so it is never passed over."""
+        return bool(self.names and NOTES.fullmatch(self.names[column]) and not self.is_numeric[column])
 
     @property
     def width(self) -> int:
@@ -201,6 +212,11 @@ class Table:
             mark = min(marks - self._marks)
             row = int(pc.match_substring(cells, mark).to_numpy().argmax())
             raise self._fault(row, column, "is ambiguous: the table has both decimal points and decimal commas")
+        if self._doubtful in marks - self._marks and not self._settled:
+            marked = pc.match_substring(cells, self._doubtful).to_numpy()
+            if (pc.match_substring_regex(cells, THOUSANDS).to_numpy() == marked).all():
+                problem = f"is ambiguous: its {show(self._doubtful)} may mark decimals or thousands"
+                raise self._fault(int(marked.argmax()), column, problem)
         self._marks |= marks
         if finite and not np.isfinite(values).all():
             raise self._fault(int(np.isfinite(values).argmin()), column, "is not a finite number")
@@ -211,11 +227,11 @@ class Table:
         plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
         valid = pc.match_substring_regex(plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$")
         if not pc.all(valid).as_py():
-            raise self._fault(int(valid.to_numpy().argmin()), column, "is not a number")
-        commas = pc.match_substring(cells, ",").to_numpy()
-        settled = self._delimiter == ";" or "," in self._marks
-        if commas.any() and not settled and (pc.match_substring_regex(cells, THOUSANDS).to_numpy() == commas).all():
-            raise self._fault(int(commas.argmax()), column, "is ambiguous: its comma may mark decimals or thousands")
+            row = int(valid.to_numpy().argmin())
+            grouped = re.fullmatch(r"[-+]?\d+([.,\s']\d+){2,}", cells[row].as_py())
+            raise self._fault(
+                row, column, "has thousands separators; save without them" if grouped else "is not a number"
+            )
         marks = {mark for mark in ".," if pc.any(pc.match_substring(cells, mark)).as_py()}
         return plain.cast(pa.float64()).to_numpy(), marks
 
