@@ -1,11 +1,27 @@
 """`f(X)` and the `fast` form, against a matrix product and a row maximum."""
 
+import functools
+import itertools
+from pathlib import Path
+
 import numpy as np
 import torch
 from scipy.special import logsumexp
 
 import reluc
-from timing import GRID, best, gemm_reduce_max, mean_ratio, on_onnxruntime, once, problem, race, ratio, row
+from timing import (
+    GRID,
+    best,
+    gemm_reduce_max,
+    gemm_reduce_max_model,
+    mean_ratio,
+    on_onnxruntime,
+    once,
+    problem,
+    race,
+    ratio,
+    row,
+)
 
 
 def peers(A, b, X):
@@ -120,9 +136,27 @@ def bench_fast_form():
         )
 
 
+def bench_gpu_files():
+    A, b, X = problem(4096, 8, "float32", 8192)
+    Path("peer.onnx").write_bytes(gemm_reduce_max_model(A, b))
+    for device, form in itertools.product(("cuda", "webgpu"), ("relu", "fast")):
+        name = f"`{form}` form against Gemm + ReduceMax on {device}"
+        reluc.export(reluc.max_affine(A, b), "f.onnx", form=form, dtype="float32", target="gpu")
+        try:
+            ours, peer = (
+                functools.partial(reluc.load(path, device).session.run, None, {"x": X})
+                for path in ("f.onnx", "peer.onnx")
+            )
+        except reluc.Error:
+            row(name, "not measured: no such device", "1x" * (form == "fast"))
+        else:
+            np.testing.assert_allclose(ours()[0], peer()[0], atol=1e-4)
+            ratio(name, *race(ours, [peer]), "1x" * (form == "fast"))
+
+
 def bench_gpu():
     if not torch.cuda.is_available():
-        row("Triton kernels, and ONNX files on a GPU", "not measured: no CUDA device")
+        row("Triton kernels against eager and compiled torch", "not measured: no CUDA device", "2x; 1.3x at d = 128")
         return
 
     def waited(function):

@@ -62,6 +62,10 @@ def on_onnxruntime(model, X):
 
 
 def gemm_reduce_max(A, b, X):
+    return on_onnxruntime(gemm_reduce_max_model(A, b), X)
+
+
+def gemm_reduce_max_model(A, b):
     """What users export today."""
     kind = helper.np_dtype_to_tensor_dtype(A.dtype)
     nodes = [
@@ -71,4 +75,4 @@ def gemm_reduce_max(A, b, X):
     ends = [[helper.make_tensor_value_info(name, kind, ["N", size])] for name, size in (("x", A.shape[1]), ("y", 1))]
     graph = helper.make_graph(nodes, "peer", *ends, [numpy_helper.from_array(A, "A"), numpy_helper.from_array(b, "b")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    return on_onnxruntime(model.SerializeToString(), X)
+    return model.SerializeToString()

@@ -30,7 +30,10 @@ def exported(request, tmp_path, rng):
 def test_marabou_proves_true_bounds_and_refutes_false_ones(exported):
     path, least, most = exported
     queries = [(least - 0.01, False), (most + 0.01, True), (least + 0.01, False), (most - 0.01, True)]
-    assert [provers.marabou(path, LO, HI, *query)[0] for query in queries] == ["unsat", "unsat", "sat", "sat"]
+    for query, expected in zip(queries, ["unsat", "unsat", "sat", "sat"]):
+        # Now and then Marabou hangs on a query that it otherwise settles in a second.
+        verdicts = (provers.marabou(path, LO, HI, *query, limit=8)[0] for _ in range(6))
+        assert next((verdict for verdict in verdicts if verdict != "timeout"), "timeout") == expected
 
 
 @needs("omlt")

@@ -24,7 +24,8 @@ if fault == "full disk":
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 elif fault != "none":
-    os.replace = lambda old, new: os.kill(os.getpid(), getattr(signal, fault)) if new.suffix == ".onnx" else replace(old, new)
+    number = getattr(signal, fault)
+    os.replace = lambda old, new: os.kill(os.getpid(), number) if new.suffix == ".onnx" else replace(old, new)
 main()
 """
 

@@ -69,7 +69,7 @@ def test_tables_as_people_save_them(read, text):
         ("x\tb\n1,234\t5\n", "row 2.*decimals or thousands"),
         ("x;b\n1.250;5\n", "row 2.*decimals or thousands"),
         ('x,b\n"1,250.5",5\n', "row 2.*thousands separators"),
-        ("# \t y b\n1 2 3\n, 5,", "row"),
+        ("# \t y b\n1 2 3\n, 5,", "found only one"),
         ("x;b\n1,5;1.234\n", "row 2.*both decimal points and decimal commas"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 def is_tensor(value: Any) -> bool:
     """Whether this is a torch tensor. Never imports torch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def real(value: Any, name: str) -> Array:

@@ -44,7 +44,7 @@ class Target:
                 if not is_tensor(self.func(points)):
                     return None
             except Exception as cause:
-                if "torch" not in sys.modules:
+                if not sys.modules.get("torch"):
                     raise
                 failure = cause
         torch = require("torch", "autograd")

@@ -1,6 +1,5 @@
 """A table of pieces: a column for each slope, one for the intercept, and optionally one for a group."""
 
-
 import numpy as np
 
 from reluc_models.builders import max_affine, min_affine
