@@ -52,6 +52,13 @@ CASES = {
     "cone": (lambda X: np.linalg.norm(X, axis=1), lambda X: X / np.linalg.norm(X, axis=1, keepdims=True), SQUARE),
     "kinked": (lambda X: abs(X[:, 0]) + X[:, 1] ** 2, lambda X: np.c_[np.sign(X[:, 0]), 2 * X[:, 1]], SQUARE),
     "flat": (lambda X: X.sum(axis=1) ** 2, lambda X: 2 * X.sum(axis=1, keepdims=True) + 0 * X, SQUARE),
+    "root": (lambda X: -np.sqrt(X[:, 0]), lambda X: -0.5 / np.sqrt(X), (0, 1)),
+    "far from 0": (lambda X: bowl(X - 1e6), lambda X: X - 1e6, (1e6, 1e6 + 1)),
+    "long polytope": (
+        lambda X: bowl(X / [1, 1e7]),
+        lambda X: X / [1, 1e14],
+        ([[-1, 0], [0, -1], [1, 1e-7]], [0, 0, 1]),
+    ),
     "far and large": (lambda X: 1e6 + 1e-3 * bowl(X), lambda X: 1e-3 * X, ([1e4, -5, 0], [2e4, 5, 1e3])),
 }
 
@@ -108,3 +115,8 @@ def test_what_is_not_convex_is_refused_with_a_witness():
         reluc.approximate(bowl, SQUARE, 9, gradient=lambda X: 2 * X)
     with pytest.raises(reluc.Error, match="bounded"):
         reluc.approximate(bowl, ([[1, 0], [0, 1]], [1, 1]), 9)
+
+
+def test_a_pole_on_the_boundary_is_refused():
+    with pytest.raises(reluc.Error, match=r"no finite limit at x = \[0\]"):
+        reluc.approximate(lambda X: -np.log(X[:, 0]), (0, 1), 16, gradient=lambda X: -1 / X)

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,22 @@ def test_bad_input_gets_one_line_and_touches_nothing(cli, args, cause):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_points_from_a_pipe(cli):
+    os.mkfifo("pipe")
+    writer = threading.Thread(target=Path("pipe").write_text, args=["x,y\n" + "1,2\n" * 5000])
+    writer.start()
+    assert cli("run", "max(x, y)", "pipe")[1] == "y\n" + "2\n" * 5000
+    writer.join()
+    assert "name the format" in cli("inspect", "pipe")[2]
+
+
+def test_one_column_with_decimal_commas(cli):
+    Path("p.csv").write_text("x\n1,5\n-2\n")
+    assert cli("run", "abs(x)", "p.csv")[1] == "y\n1.5\n2\n"
+
+
+def test_fit_passes_over_no_column_of_percentages(cli):
+    Path("d.csv").write_text("a,share,t\n1,5%,2\n2,6%,3\n")
+    assert "'5%' is not a number" in cli("fit", "d.csv", "--target", "t")[2]

@@ -141,3 +141,8 @@ def test_the_torch_module_is_small_and_differentiable(rng):
     x = torch.tensor([0.3, -0.2], dtype=torch.float64, requires_grad=True)
     module(x).backward()
     assert_allclose(x.grad, A[(A @ [0.3, -0.2] + b).argmax()])
+
+
+@pytest.mark.parametrize("domain", [(-1e20, 1e20), (-1e20, np.inf), (0, 1e20)])
+def test_a_very_wide_domain_rounds_no_small_input_away(domain):
+    assert reluc.compile(reluc.parse("max(x, y, 0.5, -x)"), domain)([0.3, 0.7]) == pytest.approx(0.7, abs=1e-15)

@@ -87,3 +87,8 @@ def test_the_rounding_bound_covers_the_shallow_form(rng, tmp_path):
         reluc.export(f, tmp_path / "f.onnx", dtype="float32", depth=2)
     report, X = reluc.export(f, tmp_path / "f.onnx", depth=2, domain=(-1, 1)), rng.uniform(-1, 1, (2000, 2))
     assert abs(reluc.load(tmp_path / "f.onnx")(X) - f.reference(X)).max() <= report.rounding_bound
+
+
+def test_a_piece_for_never_does_not_spoil_the_shallow_form():
+    f = reluc.max_affine([[0], [1], [-1], [2], [-2], [0.5]], [0, -1, -1, -3, -3, -1e30])
+    assert_array_equal(reluc.compile(f, depth=1)([[0], [1.5], [-4]]), [0, 0.5, 5])

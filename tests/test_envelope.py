@@ -123,3 +123,7 @@ def test_formulas(text, names, point, value):
 def test_bad_formulas(text):
     with pytest.raises(reluc.Error):
         reluc.parse(text)
+
+
+def test_limits_may_be_open_in_some_entries():
+    assert_array_equal(reluc.clip(x, [0, -np.inf], [np.inf, 1])([[-5, -5], [5, 5]]), [[0, -5], [5, 1]])

@@ -89,6 +89,20 @@ def test_types_follow_numpy_and_nan_stays_nan(way, rng):
     assert f(X[:0]).shape == f.winner(X[:0]).shape == (0,)
 
 
+def test_an_infinite_input_that_a_piece_does_not_use(way):
+    f, X = reluc.inputs(4).max(), np.tile([1, -np.inf, 2, 0], (50, 1))
+    assert (f(X[0]), set(f(X)), set(f.winner(X))) == (2, {2}, {2})
+
+
+def test_the_gradient_of_one_output_costs_no_more_with_many_inputs(rng):
+    f, X = reluc.relu(reluc.inputs(4000)).sum(), rng.normal(size=(4, 4000))
+    tracemalloc.start()
+    assert_array_equal(f.gradient(X), X > 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+
+
 def test_layouts_of_points(way, rng):
     f, X = reluc.max_affine(*random_pieces(rng, 9, 3)), rng.normal(size=(80, 3))
     frozen = X.copy()

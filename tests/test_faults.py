@@ -131,3 +131,17 @@ def test_names_stay_text_in_reports_files_and_tables(cli, tmp_path):
     (tmp_path / "p.csv").write_text("1,2\n")
     assert cli("run", tmp_path / "f.onnx", tmp_path / "p.csv")[1].startswith("'=1+1,\"a")
     assert "\x1b" not in cli("run", tmp_path / "f.onnx", tmp_path / "p.csv", "--select", "z")[2]
+
+
+@pytest.mark.parametrize(
+    ("source", "exported"),
+    [
+        ("clip(x, 0, 10)", "max(x, 0)"),
+        ("max(x, y)", "max(x, y, 2*x - 1e4)"),
+        ("max(min(x, y), min(2*x, 3*y) - 100)", "min(x, y)"),
+    ],
+)
+def test_check_looks_at_every_scale(source, exported, tmp_path):
+    reluc.export(reluc.parse(exported), tmp_path / "f.onnx")
+    with pytest.raises(reluc.CheckFailed):
+        reluc.check(reluc.parse(source), tmp_path / "f.onnx")

@@ -187,3 +187,47 @@ def test_a_pickle_is_never_opened(tmp_path):
     torch.save(nn.Linear(2, 1), tmp_path / "f.pt")
     with pytest.raises(reluc.Error, match="from_torch"):
         reluc.read(tmp_path / "f.pt")
+
+
+class Twins(nn.Linear):
+    def forward(self, x):
+        first, second = super().forward(x).chunk(2, 1)
+        return torch.minimum(first, second).clamp(torch.tensor([0, -torch.inf]), torch.tensor([torch.inf, 0.1]))
+
+
+def test_chunks_and_open_limits_from_torch():
+    torch.manual_seed(0)
+    module, X = Twins(3, 4), 3 * torch.randn(20, 3)
+    assert_allclose(reluc.from_torch(module, 3)(X), module(X).detach(), atol=1e-6)
+
+
+def test_a_clamped_network_exports_in_float32(rng, tmp_path):
+    f = reluc.inputs(17)
+    for i, width in enumerate([256, 256, 6]):
+        f = rng.normal(size=(width, f.size)) * np.sqrt(2 / f.size) @ (reluc.relu(f) if i else f)
+    report = reluc.export(reluc.clip(f, -0.4, 0.4), tmp_path / "f.onnx", dtype="float32")
+    assert report.rounding_error <= report.rounding_bound
+
+
+def test_a_file_with_a_domain_keeps_it_and_its_error(tmp_path):
+    reluc.export(reluc.parse("max(x, y, -x - y)").with_error(0.1), tmp_path / "f.onnx", form="dense", domain=(0, 1))
+    again = reluc.read(tmp_path / "f.onnx")
+    assert (again.error_bound, again.error.box.to_json()) == (0.1, [[0, 0], [1, 1]])
+    with pytest.raises(reluc.Error, match="outside the domain"):
+        reluc.compile(again)([-5, -5])
+    with pytest.raises(reluc.Error, match="wider"):
+        reluc.compile(again, (-5, 5))
+
+
+@pytest.mark.parametrize(("shape", "result"), [((3,), (4,)), ((3, 1), (4, 1))])
+def test_a_first_axis_need_not_be_a_batch(shape, result, tmp_path, rng):
+    nodes = [helper.make_node("MatMul", "wx", "z"), helper.make_node("Relu", "z", "y")]
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.DOUBLE, size)] for name, size in (("x", shape), ("y", result))
+    ]
+    graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(rng.normal(size=(4, 3)), "w")])
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7), path := tmp_path / "f.onnx"
+    )
+    assert reluc.check(reluc.read(path), path).error < 1e-12
+    assert (reluc.inspect(path).inputs, reluc.inspect(path).units) == (3, 4)

@@ -80,3 +80,32 @@ def test_real_mpc_laws(name, corpus, rng):
     assert_allclose(
         f(X)[inside, :-1], (np.einsum("nkd,nd->nk", law["F"][region], X) + law["g"][region])[inside], rtol=0, atol=1e-8
     )
+
+
+@pytest.mark.parametrize(
+    ("stretch", "heights"),
+    [
+        ([0.01, 1e5], lambda P, rng: rng.integers(0, 5, len(P))),
+        ([1, 1e7], lambda P, rng: rng.normal(size=len(P))),
+        ([1, 1], lambda P, rng: 1e8 + rng.normal(size=len(P))),
+        ([1, 1], lambda P, rng: np.exp(-2 * (P**2).sum(axis=1))),
+        ([1, 1], lambda P, rng: np.exp(-2 * ((2 * P - 5) ** 2).sum(axis=1))),
+    ],
+)
+def test_inputs_and_values_of_very_different_sizes(stretch, heights, rng):
+    points = np.indices((6, 6)).reshape(2, -1).T.astype(float)
+    values = heights(points, rng)[:, None].astype(float)
+    regions, slopes, intercepts = interpolant(points, values)
+    f = reluc.piecewise([(H / stretch, h) for H, h in regions], slopes / stretch, intercepts)
+    X = np.vstack([points, rng.uniform(0, 5, (999, 2))])
+    assert_allclose(f(X * stretch), LinearNDInterpolator(points, values)(X)[:, 0], rtol=1e-13, atol=1e-8)
+
+
+def test_regions_too_unequal_for_float64_are_refused():
+    knots = np.logspace(-6, 6, 25)
+    values = np.sin(np.log(knots))
+    slopes = np.diff(values) / np.diff(knots)
+    with pytest.raises(reluc.Error, match="differ too much in size"):
+        reluc.piecewise(
+            [([[1], [-1]], [b, -a]) for a, b in zip(knots, knots[1:])], slopes[:, None], values[1:] - slopes * knots[1:]
+        )

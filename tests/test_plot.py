@@ -22,6 +22,11 @@ def test_what_is_drawn_is_the_envelope(rng):
     assert len(ax.collections[0].get_segments()) == 7
     maps = reluc.plot([f + 1, f - 3], kind="error", target=f).axes[:2]
     assert [ax.collections[0].get_clim() for ax in maps] == [pytest.approx((-3, 3))] * 2
+    swapped = f.of(reluc.inputs(3)[::-1]).named(["c", "b", "a"])
+    assert (
+        reluc.plot(f.named(["a", "b", "c"]), kind="error", target=swapped).axes[0].collections[0].get_array().max()
+        < 1e-12
+    )
     net = reluc.compile(f)
     assert [bar.get_height() for bar in reluc.plot(net).axes[0].patches] == net.widths
 

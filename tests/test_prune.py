@@ -84,3 +84,11 @@ def test_real_files(corpus, rng):
     path = corpus / "sddp_jl" / "docs_convex.cuts.json"
     states = [cut["state"]["x"] for cut in json.loads(path.read_text())[0]["single_cuts"]]
     assert reluc.read(path, combine="max").prune((min(states), max(states))).pieces == 7
+
+
+@pytest.mark.parametrize(
+    ("formula", "domain", "point", "value"),
+    [("max(1e4*x, -1e4*x, 0.5)", (-1e9, 1e9), [0], 0.5), ("max(1e8*x, -1e8*x, 1e-6*y - 1)", None, [0, 1e7], 9)],
+)
+def test_large_values_elsewhere_excuse_no_loss_here(formula, domain, point, value):
+    assert reluc.parse(formula).prune(domain)(point) == pytest.approx(value)

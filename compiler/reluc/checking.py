@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reluc.probes import probes
+from reluc.probes import ladder, probes
 from reluc.verify import compare
+from reluc_models.budget import Budget, carried
 from reluc_models.envelope import Envelope, align
 from reluc_models.files import PathLike
 from reluc_models.passes import simplify
@@ -30,7 +31,9 @@ class Check:
     def __str__(self) -> str:
         limit = f"no witnesses, which stop at {MOST_PIECES:,} pieces and {MOST_INPUTS} inputs"
         probed = (
-            limit if self.witnesses is None else f"a witness for each of the {self.witnesses:,} pieces that can win"
+            limit
+            if self.witnesses is None
+            else f"a witness for each of the {self.witnesses:,} pieces that can lead in their max"
         )
         return f"the largest error is {self.error:.2g} at {self.points:,} points, with {probed}"
 
@@ -57,8 +60,9 @@ def _require_pieces(model: Model, f: Envelope, rows: Array, points: Array, leads
     points = points.astype(model.dtype).astype(np.float64)
     comparison = compare(model, f, [points])
     error, size = comparison.error.max(axis=1), abs(rows[:, 0]) + abs(rows[:, 1:]).sum(axis=1) * abs(points).max(axis=1)
-    recorded = model.metadata.get("report", {}).get("rounding_bound") or 0.0
-    rounding = ROUNDOFFS * np.finfo(model.dtype).eps * np.maximum(size, np.median(abs(rows).sum(axis=1))) + recorded
+    rounding = ROUNDOFFS * np.finfo(model.dtype).eps * np.maximum(
+        size, np.median(abs(rows).sum(axis=1))
+    ) + _recorded_rounding(model)
     if (missing := ~(error <= np.maximum(leads / 2, rounding))).any():
         i = missing.argmax()
         raise CheckFailed(
@@ -66,10 +70,28 @@ def _require_pieces(model: Model, f: Envelope, rows: Array, points: Array, leads
         )
 
 
+def _require_every_scale(model: Model, f: Envelope, tolerance: float) -> int:
+    """Returns the points tried. A file may round by what its inputs do, times the most that `f` magnifies that."""
+    if not (point_sets := ladder(model.domain, model.dtype.name)):
+        return 0
+    comparison = compare(model, f, point_sets)
+    with np.errstate(over="ignore"):
+        gain = carried(f.program, Budget.on(model.domain, 1.0, 1.0, f.inputs)).below
+        rounding = ROUNDOFFS * np.finfo(model.dtype).eps * gain * abs(comparison.points).max(axis=1, keepdims=True)
+    if worst := comparison.worst(comparison.error - rounding - _recorded_rounding(model), tolerance):
+        raise CheckFailed(f"the model is off by {worst}")
+    return len(comparison.points)
+
+
+def _recorded_rounding(model: Model) -> float:
+    bound = model.metadata.get("report", {}).get("rounding_bound")
+    return bound if isinstance(bound, float) else 0.0
+
+
 def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
     """Run a file against `f` on the file's domain. Raises `CheckFailed` if they differ.
 
-    They may differ by `tolerance` times the largest |f|. By default that is 1e-4, and no piece may be missing.
+    They may differ by `tolerance` times the largest |f|. By default that is 1e-4, and less at a piece's witness.
     """
     if not isinstance(f, Envelope):
         raise Error(f"expected an envelope; got {type(f).__name__}")
@@ -90,8 +112,8 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
             points = found[1].clip(near.lo, near.hi).astype(model.dtype)
             point_sets[-1] = np.vstack([point_sets[-1], points])
     comparison = compare(model, f, point_sets)
-    if worst := comparison.worst(
-        comparison.error, TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
-    ):
+    tolerance = TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
+    if worst := comparison.worst(comparison.error, tolerance):
         raise CheckFailed(f"the model is off by {worst}")
-    return Check(len(comparison.points), float(comparison.error.max()), witnesses)
+    count = len(comparison.points) + _require_every_scale(model, f, tolerance)
+    return Check(count, float(comparison.error.max()), witnesses)

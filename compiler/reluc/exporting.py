@@ -74,13 +74,16 @@ def _write(
         "output_names": f.named_outputs,
         "domain": report.domain,
         "actions": f.actions if any(output.name == "winner" for output in graph.outputs) else None,
+        "error": f.error and f.error.to_json(),
         "widest": graph.widest,
     }
     with working("checking the file"), graph.staged(path, metadata) as (model, folder):
         comparison = compare(Model(model.SerializeToString(), folder), f, probes(f.program, box, dtype))
         findings = {"is off by": comparison.error}
         if net:
-            bound = rounding_bound(net.trees, comparison.points, dtype, box if report.form == "dense" else None)
+            bound = rounding_bound(
+                net.trees, comparison.points, dtype, box.near_sides() if report.form == "dense" else None
+            )
             findings["may round by"] = bound
             # Two digits, so that the last bits of one machine's arithmetic do not reach the file.
             report = replace(report, rounding_bound=float(f"{1.05 * bound.max():.2g}"))

@@ -15,6 +15,7 @@ from reluc_models import formats
 from reluc_models.files import PathLike, reading
 from reluc_models.onnx_file import data_inputs, open_model, recorded
 from reluc_runtime.errors import Error, one_line
+from reluc_runtime.sessions import has_batch_axis
 
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.
 
@@ -38,8 +39,8 @@ def _sizes(model: onnx.ModelProto) -> dict[str, int]:
     feeds = data_inputs(model)
     for dimension in (dimension for feed in feeds for dimension in feed.type.tensor_type.shape.dim):
         dimension.dim_value = dimension.dim_value or 1
-    first = feeds[0].type.tensor_type.shape.dim
-    batch = first[0].dim_value if len(first) > 1 else 1
+    ends = [[size.dim_value for size in value.type.tensor_type.shape.dim] for value in (*feeds, *model.graph.output)]
+    batch = ends[0][0] if has_batch_axis(ends) else 1
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > LARGEST_SHAPE:
             tensor.ClearField("raw_data")

@@ -183,7 +183,7 @@ class _Crossing:
 
 def lower(trees: Trees, life: Lifetimes, box: Box, textbook: bool) -> list[Any]:
     """The layers, each a sparse matrix over (1, the layer before): column 0 is its bias."""
-    frontier, layers = _Frontier(trees, life, box, textbook), []
+    frontier, layers = _Frontier(trees, life, box.near_sides(), textbook), []
     for time in range(trees.depth):
         frontier.advance(time)
         layers.append(frontier.cross(time))

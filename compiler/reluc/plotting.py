@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from reluc.network import Network
 from reluc.pipeline import compile
 from reluc.trees import operands
-from reluc_models.envelope import Envelope
+from reluc_models.envelope import Envelope, align
 from reluc_models.files import PathLike, replacing
 from reluc_runtime.arrays import Array, finite, real
 from reluc_runtime.box import Box
@@ -47,7 +47,10 @@ class _View:
     def truth(self, points: Array) -> Array:
         if self.target is None:
             raise Error("this kind of plot needs a target: the function that the envelope stands for")
-        return real(self.target(points), "the target's result").reshape(len(points))
+        values = real(self.target(points), "the target's result")
+        if values.size != len(points):
+            raise Error(f"the target must give one value for each of {len(points)} points; got shape {values.shape}")
+        return values.ravel()
 
     def label(self, ax: Any, f: Envelope, note: str = "") -> None:
         for setter, i in zip((ax.set_xlabel, ax.set_ylabel), self.axes):
@@ -267,6 +270,9 @@ def plot(
     else:
         if wide := [g for g in envelopes if g.size > 1]:
             raise Error(f"choose one of the outputs {show(wide[0].output_names)} to plot")
+        if isinstance(target, Envelope):
+            target = align([envelopes[0], target])[1]
+        envelopes = align(envelopes)
         view = _view(subjects[0], domain, inputs, at, target, {"line": 1, "error": 0, "rate": 0}.get(kind, 2))
         if kind == "rate":
             _rate(axes[0], envelopes, view)

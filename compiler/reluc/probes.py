@@ -8,6 +8,7 @@ from reluc_runtime.box import Box
 
 MOST_VALUES = 1 << 20
 FEWEST_POINTS, MOST_POINTS = 16, 512
+RUNGS, RUNG_POINTS = 8.0 ** np.arange(10), 64
 FARTHEST = 1e12  # Pieces that cross further out than this stand for "never".
 
 
@@ -40,6 +41,13 @@ def _fill(box: Box, count: int, differences: Array, rng: np.random.Generator) ->
         moved -= ((bias + (slopes * moved).sum(axis=1)) / (slopes**2).sum(axis=1))[:, None] * slopes
     points = points.clip(box.lo + 1e-30 * box.simplex, box.hi)
     return points / points.sum(axis=1, keepdims=True) if box.simplex else points
+
+
+def ladder(domain: Box, dtype: str) -> list[Array]:
+    """A set of points at each scale from 1 up, as far as the domain goes. A nested max may change at any of them."""
+    rng, none = np.random.default_rng(0), np.zeros((0, 1))
+    boxes = [box for box in map(domain.around, RUNGS) if (box.lo > domain.lo).any() or (box.hi < domain.hi).any()]
+    return [_fill(box, RUNG_POINTS, none, rng).astype(dtype).astype(np.float64) for box in boxes]
 
 
 def probes(program: Program, domain: Box, dtype: str) -> list[Array]:

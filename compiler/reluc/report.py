@@ -57,7 +57,7 @@ class Report:
             "widths": self.widths and _some(self.widths),
             "nonzero weights": self.nonzeros is not None and f"{self.nonzeros:,} in the layers",
             "domain": self.domain and f"{_domain(self.domain)}; a bare file is valid there only",
-            "error": self.error_bound and self._error(),
+            "error": (self.error_bound or self.error_domain not in (None, self.domain)) and self._error(),
             "file": self.file_size is not None and self._file(),
             "ReLUs in file": self.relus is not None and f"{self.relus:,}, {self.relu_depth:,} deep",
             "operators": self.operators and ", ".join(f"{name} x{count}" for name, count in self.operators.items()),

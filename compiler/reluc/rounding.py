@@ -2,7 +2,8 @@
 
 The computed `v + relu(u - v)` is the max of the computed u and v, plus the rounding of that one step. So errors do not
 add up through a tree, and a unit that is provably off adds none. Separate roundings are taken as independent: they
-combine as a root of summed squares, and a sum of n terms rounds by (1 + sqrt n) roundoffs of its terms' magnitude.
+combine as a root of summed squares, and a sum of n terms rounds by 2 roundoffs of its terms' magnitude
+and sqrt n of its result.
 """
 
 import numpy as np
@@ -31,7 +32,7 @@ def rounding_bound(trees: Trees, points: Array, dtype: str, shifted: Box | None 
 
 def _in_roundoffs(program: Program, x: Array, reach: Array, roundoff: float) -> Array:
     value, magnitude = program.leaf @ x, abs(program.leaf) @ reach
-    factor = 1 + np.sqrt(np.diff(program.leaf.indptr) + program.fan_in)[:, None]
+    growth = np.sqrt(np.diff(program.leaf.indptr) + program.fan_in)[:, None]
     error = np.empty_like(value)
     for step in program.steps:
         rows = step.values
@@ -45,14 +46,16 @@ def _in_roundoffs(program: Program, x: Array, reach: Array, roundoff: float) -> 
             np.maximum(value[rows], value[u], out=value[rows])
             magnitude[rows] += excess.clip(0)
         elif step.links.start == step.links.stop:
-            error[rows] = factor[rows] * magnitude[rows]
+            error[rows] = 2 * magnitude[rows] + growth[rows] * abs(value[rows])
         else:
             sources, weights = program.link_matrix(rows)
             value[rows] += weights @ value[sources]
             weights.data = abs(weights.data)
             magnitude[rows] += weights @ abs(value[sources])
             weights.data **= 2
-            error[rows] = _combined(np.sqrt(weights @ error[sources] ** 2), factor[rows] * magnitude[rows])
+            error[rows] = _combined(
+                np.sqrt(weights @ error[sources] ** 2), 2 * magnitude[rows] + growth[rows] * abs(value[rows])
+            )
     return error[program.outputs]
 
 

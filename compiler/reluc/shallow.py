@@ -10,13 +10,15 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import ConvexHull, QhullError
 
+from reluc_models.passes import simplify
 from reluc_models.program import Program, leaf_range
-from reluc_models.pruning import Contest
+from reluc_models.pruning import Contest, prune
 from reluc_runtime.arrays import Array, ceil_log2
 from reluc_runtime.box import Box
 from reluc_runtime.errors import Error
 
 MOST_FACES = 20_000_000
+HUGE = 1e9
 LEVELS = 8  # Room between a program's steps for the faces' own.
 
 
@@ -133,6 +135,9 @@ def depth_of(program: Program, heights: Array | None = None) -> int:
 
 def flattened(program: Program, box: Box, depth: int) -> Program:
     """The program with its tallest maxima of pieces as signed sums, so that it fits in `depth` layers."""
+    sizes = abs(program.bias[program.bias != 0])
+    if len(sizes) and sizes.max() > HUGE * np.quantile(sizes, 0.1):  # A piece for "never" would flatten the hull.
+        program = simplify(prune(program, box))
     contest, tree = Contest.of(program, box), depth_of(program)
     values, heights = program.target[contest.links[contest.offsets[:-1]]], np.full(program.size, -1)
     groups = {

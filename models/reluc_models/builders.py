@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models import algebra
-from reluc_models.envelope import Envelope, elementwise, listed, precision_of
+from reluc_models.envelope import Envelope, elementwise, listed, precision_of, stack
 from reluc_models.graph import Affine, the_input
 from reluc_runtime.arrays import finite, offsets_of, real, whole
-from reluc_runtime.errors import Error
+from reluc_runtime.errors import Error, show
 
 
 def inputs(count: int | Sequence[str]) -> Envelope:
@@ -48,7 +48,10 @@ def _extreme(sign: float, pieces: Envelope, groups: Any) -> Envelope:
         return pieces.max() if sign > 0 else pieces.min()
     if np.shape(groups) != (pieces.size,):
         raise Error(f"groups must hold one label for each of the {pieces.size} pieces; got shape {np.shape(groups)}")
-    _, labels, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    groups = np.asarray(groups)
+    _, labels, sizes = np.unique(
+        groups.astype(str) if groups.dtype == object else groups, return_inverse=True, return_counts=True
+    )
     members = np.argsort(labels, kind="stable")
     inner = algebra.extreme(-sign, pieces.node, offsets_of(sizes), members, numbers=members)
     return Envelope(algebra.extreme(sign, inner, numbers=np.zeros(len(sizes), int)), pieces.inputs, pieces.precision)
@@ -69,14 +72,20 @@ def relu(f: Envelope) -> Envelope:
     return maximum(f, 0.0)
 
 
+def _limited(sign: float, f: Envelope, limit: Any) -> Envelope:
+    if limit is None or isinstance(limit, Envelope) or not (open_ := sign * real(limit, "a limit") == -np.inf).any():
+        return f if limit is None else elementwise(sign, [f, limit])
+    if open_.all():
+        return f
+    if open_.shape != (f.size,):
+        raise Error(f"a limit must be a number, or one for each of the {f.size} outputs; got shape {open_.shape}")
+    parts = stack(f[open_], elementwise(sign, [f[~open_], np.asarray(limit)[~open_]]))
+    return parts[np.argsort(~open_, kind="stable").argsort()]
+
+
 def clip(f: Envelope, lo: Any = None, hi: Any = None) -> Envelope:
-    """`minimum(maximum(f, lo), hi)`. A limit that is None, or infinite on its open side, is left out."""
-
-    def is_open(limit: Any, end: float) -> bool:
-        return limit is None or (not isinstance(limit, Envelope) and bool(np.all(real(limit, "a limit") == end)))
-
-    floored = f if is_open(lo, -np.inf) else maximum(f, lo)
-    clipped = floored if is_open(hi, np.inf) else minimum(floored, hi)
+    """`minimum(maximum(f, lo), hi)`. A limit is left out where it is None, or infinite on its open side."""
+    clipped = _limited(-1.0, _limited(1.0, f, lo), hi)
     if not any(limit is None or isinstance(limit, Envelope) for limit in (lo, hi)) and np.any(np.greater(lo, hi)):
-        raise Error(f"clip needs lo <= hi; got lo = {lo} and hi = {hi}")
+        raise Error(f"clip needs lo <= hi; got lo = {show(lo)} and hi = {show(hi)}")
     return clipped

@@ -34,7 +34,8 @@ class Envelope:
 
     `precision` is the type of its weights, or None while only Python numbers have gone into it. `error` is
     how far it may be from the function that it stands for, or None if it is that function. `record` tells how
-    `fit` or `approximate` made it. `actions`, in a policy, has the action of each piece, by the piece's number.
+    `fit` or `approximate` made it, or is the domain of the ONNX file that it was read from.
+    `actions`, in a policy, has the action of each piece, by the piece's number.
     """
 
     node: Node

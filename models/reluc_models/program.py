@@ -106,9 +106,6 @@ class Program:
                 values = self.fan_in[step.values].nonzero()[0] + step.values.start
                 yield step, values, self.offsets[values] - step.links.start
 
-    def links_of(self, values: Array) -> Array:
-        return spans(self.offsets[values], self.fan_in[values])
-
     def link_matrix(self, values: Array | slice) -> tuple[Array, Any]:
         """The distinct sources of some sums, and the weights on them as a sparse matrix."""
         counts = self.fan_in[values]

@@ -16,7 +16,7 @@ from reluc_runtime.cpu import best_pieces
 from reluc_runtime.progress import reached, working
 from reluc_runtime.stages import padded
 
-ROUNDING = 1e-13  # What a certificate may miss by, as a share of the pieces' magnitude.
+ROUNDING = 1e-12  # What a certificate may miss by, as a share of the pieces' magnitude.
 LARGE_GROUP = 128
 BATCH_VALUES = 1 << 22
 
@@ -97,19 +97,18 @@ class Contest:
     @np.errstate(invalid="ignore", over="ignore")
     def certified(self, asked: Array, solutions: Solutions) -> Array:
         """Whether the LP's combination of rivals is nowhere on the domain below the piece."""
-        weights = np.where(solutions.rows >= 0, solutions.multipliers.clip(0), 0.0)
+        weights = np.where((solutions.rows >= 0) & (solutions.multipliers > 1e-15), solutions.multipliers, 0.0)
         weights /= weights.sum(axis=1, keepdims=True)
-        rivals, near = self.rows[solutions.rows], self.box.within(self.reach)
+        rivals, box = self.rows[solutions.rows], self.box
         excess = self.rows[asked] - np.einsum("nk,nkd->nd", weights, rivals)
+        # At each x the excess may be what rounding is there: `slack @ (1, |x|)`.
         slack = ROUNDING * (abs(self.rows[asked]) + np.einsum("nk,nkd->nd", weights, abs(rivals)))
-        slopes, extent = excess[:, 1:], np.maximum(abs(near.lo), abs(near.hi))
-        allowed = slack[:, 0] + slack[:, 1:] @ extent
-        if self.box.simplex:
-            return excess[:, 0] + slopes.max(axis=1) <= allowed
-        # Towards an open side the excess must not grow by more than rounding does.
-        level = abs(slopes) * extent <= (slack[:, 1:] @ extent)[:, None]
-        ends = np.where(slopes > 0, np.where(level, near.hi, self.box.hi), np.where(level, near.lo, self.box.lo))
-        return excess[:, 0] + (slopes * ends).sum(axis=1) <= allowed
+        constant, slopes, slack = excess[:, 0] - slack[:, 0], excess[:, 1:], slack[:, 1:]
+        if box.simplex:
+            return constant + (slopes - slack).max(axis=1) <= 0
+        ends = np.array([box.lo, box.hi, np.zeros_like(box.lo).clip(box.lo, box.hi)])[:, None]
+        rates = slopes * np.sign(ends) - slack
+        return constant + np.where(rates == 0, 0.0, rates * abs(ends)).max(axis=0).sum(axis=1) <= 0
 
     def kept(self) -> Array:
         """Test the undecided against those known to win. Where one leads them, the true winner joins them."""

@@ -23,6 +23,7 @@ def real(value: Any, name: str) -> Array:
     """A user's value as an array of real numbers, in its own type."""
     if is_tensor(value):
         value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
     if isinstance(value, np.ma.MaskedArray):
         value = np.where(value.mask, np.nan, value.data)
     try:

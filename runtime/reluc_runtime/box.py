@@ -9,6 +9,7 @@ from reluc_runtime.arrays import Array, real
 from reluc_runtime.errors import Error, show
 
 SLACK = 1e-6
+FAR_SIDE = 4096.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,16 @@ class Box:
         lo = np.where(np.isinf(self.lo), np.minimum(self.hi, 0) - reach, self.lo)
         hi = np.where(np.isinf(self.hi), np.maximum(self.lo, 0) + reach, self.hi)
         return Box(lo, hi, self.simplex)
+
+    def around(self, reach: Any) -> "Box":
+        """The part of the box within `reach` of its point nearest to 0."""
+        nearest = np.zeros_like(self.lo).clip(self.lo, self.hi)
+        return Box(np.maximum(self.lo, nearest - reach), np.minimum(self.hi, nearest + reach))
+
+    def near_sides(self) -> "Box":
+        """The box less its far sides. Measured from one of those, a small x would round away."""
+        near = self.around(FAR_SIDE * abs(self.around(0.0).lo).clip(1))
+        return Box(np.where(near.lo > self.lo, -np.inf, self.lo), np.where(near.hi < self.hi, np.inf, self.hi))
 
     def require(self, points: Array, first: int = 0) -> None:
         """Refuse points outside the box. `first` is the number of the first point."""

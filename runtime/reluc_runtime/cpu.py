@@ -1,10 +1,12 @@
 """Evaluating a plan on numpy arrays, by whichever way is quickest for the job."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from reluc_runtime.arrays import Array, batches
 from reluc_runtime.jit import THREADS
@@ -14,7 +16,7 @@ from reluc_runtime.stages import Result, Stages, Want
 LOADING_WORK = 1 << 26  # A smaller job is done in numpy before the kernel could be loaded.
 CACHE_BYTES = 8 << 20
 BATCH_VALUES = 1 << 18
-VALUE, WINNER, GRADIENT = Want(), Want(winner=True), Want(gradient=True)
+VALUE, WINNER = Want(), Want(winner=True)
 
 _loaded: set[np.dtype[Any]] = set()
 
@@ -67,6 +69,16 @@ class NumpyOps:
         return np.broadcast_to(self.constant(constant), (len(constant), len(X), *constant.shape[2:]))
 
 
+class SparseOps(NumpyOps):
+    """For points with an infinite input, which a weight of 0 must leave alone and not turn to NaN."""
+
+    def product(self, weights: Any, values: Array) -> Array:
+        return sparse.csr_array(weights, dtype=self.dtype) @ values
+
+    def table(self, X: Array, weights: Array) -> Array:
+        return self.product(weights[:-1].T, X.T).T + self.constant(weights)[-1]
+
+
 class Evaluator:
     """A plan in one type. Its methods take C-ordered (n, inputs) points of that type, and return (n, outputs, ...)."""
 
@@ -74,7 +86,7 @@ class Evaluator:
         self.plan, self.dtype, self.ops = plan, dtype, NumpyOps(dtype)
         head, d = plan.head, plan.inputs
         self.work = (d + 8) * len(head.b) + 8 * (len(plan.source) + plan.slots)
-        self.sign = plan.sign
+        self.sign, self.has_zeros = plan.sign, not head.A.all()
         self.countable = (
             max(plan.highest_number, len(head.b)) < 2 ** np.finfo(dtype).nmant
         )  # The kernel counts in floats.
@@ -123,6 +135,8 @@ class Evaluator:
 
     def one(self, x: Array) -> Array:
         """A plain max or min at one point, as an array of one value. Each call into numpy counts here."""
+        if self.has_zeros and not math.isfinite(np.vdot(x, x)):
+            return self._staged(x[None], VALUE)[0]
         table = x.dot(self.slopes)
         table += self.bias
         at = table.argmax()
@@ -131,7 +145,7 @@ class Evaluator:
     def value(self, X: Array) -> Array:
         count = len(X)
         if count <= self.most_plain or not self._fuses(count):
-            if not self.sign or count > len(self.row_starts):
+            if not self.sign or count > len(self.row_starts) or (self.has_zeros and not math.isfinite(np.vdot(X, X))):
                 return self._staged(X, VALUE)
             table = X.dot(self.slopes)
             table += self.bias
@@ -180,7 +194,9 @@ class Evaluator:
             at = np.flatnonzero(~np.isfinite(X).all(axis=1))
             for part in batches(len(at), BATCH_VALUES // len(self.plan.head.b)):
                 with np.errstate(all="ignore"):
-                    values[:, at[part]], rows[:, at[part]], _ = self.stages.head(self.ops, X[at[part]], WINNER)
+                    values[:, at[part]], rows[:, at[part]], _ = self.stages.head(
+                        SparseOps(self.dtype), X[at[part]], WINNER
+                    )
         return values, rows
 
     def _scanned(self, X: Array) -> Result:
@@ -202,12 +218,13 @@ class Evaluator:
     @np.errstate(all="ignore")
     def _staged(self, X: Array, want: Want, head: Any = None) -> Array:
         """The last thing wanted, stage by stage in batches. `head` computes the head, if numpy should not."""
-        plan, stages, ops = self.plan, self.stages, self.ops
+        plan, stages = self.plan, self.stages
         shape = (len(X), len(plan.outputs), plan.inputs)[: 2 + want.gradient]
         results = np.empty(shape, np.int64 if want == WINNER else self.dtype)
-        size = stages.size * (plan.inputs if want.gradient else 1) + (0 if head else len(plan.head.b))
+        size = stages.size(want) + (0 if head else len(plan.head.b))
         for rows in batches(len(X), max(BATCH_VALUES // size, min(len(stages.tail) + 16, 64 * BATCH_VALUES // size))):
             x = X[rows]
+            ops = SparseOps(self.dtype) if np.isinf(x).any() else self.ops
             first = head(x) if head else stages.head(ops, x, want)
             result = stages.run(ops, x, want, first)
             part = results[rows]

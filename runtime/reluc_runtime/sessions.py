@@ -38,6 +38,11 @@ def parse_metadata(text: str | None) -> dict[str, Any]:
     raise Error("the model's reluc metadata is damaged; export it again")
 
 
+def has_batch_axis(shapes: list[Any]) -> bool:
+    """Whether a model's inputs and outputs, of fixed shapes, are rows of one batch and not parts of one point."""
+    return all(len(shape) > 1 and shape[0] == shapes[0][0] for shape in shapes)
+
+
 def _installed(package: str) -> bool:
     return any(importlib.metadata.distributions(name=package))
 
@@ -121,8 +126,12 @@ class Model:
         ):
             raise Error("the model's inputs must be floating-point tensors in which only the first axis may vary")
         self.dtype: np.dtype[Any] = np.dtype(TYPES[feeds[0].type])
-        self._feeds = [(feed.name, TYPES[feed.type], feed.shape[1:]) for feed in feeds]
-        self._fixed_batch = feeds[0].shape[0] if isinstance(feeds[0].shape[0], int) else None
+        first = feeds[0].shape[0]
+        batched = not isinstance(first, int) or has_batch_axis(
+            [end.shape for end in (*feeds, *self.session.get_outputs())]
+        )
+        self._feeds = [(feed.name, TYPES[feed.type], feed.shape[batched:]) for feed in feeds]
+        self._fixed_batch, self._lead = (first if isinstance(first, int) else None, [-1]) if batched else (1, [])
         self.inputs = sum(math.prod(shape) for _, _, shape in self._feeds)
         self.domain = Box.from_json(self.metadata.get("domain"), self.inputs)
         self._narrowed = not self.domain.everywhere
@@ -182,7 +191,7 @@ class Model:
         feeds, start = {}, 0
         for name, dtype, shape in self._feeds:
             stop = start + math.prod(shape)
-            feeds[name] = np.ascontiguousarray(batch[:, start:stop], dtype).reshape(rows, *shape)
+            feeds[name] = np.ascontiguousarray(batch[:, start:stop], dtype).reshape(*self._lead, *shape)
             start = stop
         try:
             results = self.session.run(names, feeds)

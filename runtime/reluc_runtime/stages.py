@@ -1,6 +1,7 @@
 """A plan as operations on whole arrays: value, winner and gradient, written once for numpy, torch and ONNX.
 
-Values and winners have shape [slots, n], and gradients [slots, n, d].
+Values and winners have shape [slots, n]. Gradients go forward as [slots, n, inputs] or, where there are fewer outputs
+than inputs, backward as [slots, n, outputs].
 """
 
 import functools
@@ -97,18 +98,41 @@ class Slab:
         return Result(by_group(value), None, slopes)
 
 
+def _mapped(ops: Ops, weights: Any, values: Any, width: int) -> Any:
+    """A sparse matrix applied to the first axis of [slots, n, width]."""
+    rows, columns = weights.shape
+    return ops.product(weights, values.reshape((columns, -1))).reshape((rows, -1, width))
+
+
 @dataclass(frozen=True, eq=False)
 class Route:
     """How to collect some slots from the arrays that hold them: rows of each array, then an order. None means all."""
 
     parts: list[tuple[int, Array | None]]
     order: Array | None
+    sizes: list[int]  # Of all the arrays.
 
     def collect(self, ops: Ops, arrays: list[Any]) -> Any:
         def taken(array: Any, rows: Array | None) -> Any:
             return array if rows is None else ops.apply("take", array, ops.constant(rows), axis=0)
 
         return taken(_joined(ops, [taken(arrays[home], rows) for home, rows in self.parts]), self.order)
+
+    @functools.cached_property
+    def _transposed(self) -> list[tuple[int, Any]]:
+        rows = [np.arange(self.sizes[home]) if rows is None else rows for home, rows in self.parts]
+        ends = np.cumsum([len(part) for part in rows])
+        places = np.split(np.arange(ends[-1]) if self.order is None else self.order.argsort(), ends[:-1])
+        return [
+            (home, sparse.csr_array((np.ones(len(part)), (part, columns)), (self.sizes[home], ends[-1])))
+            for (home, _), part, columns in zip(self.parts, rows, places)
+        ]
+
+    def spread(self, ops: Ops, values: Any, totals: list[Any], width: int) -> None:
+        """The transpose of `collect`: add each slot's values to its place in `totals`, where None stands for 0."""
+        for home, matrix in self._transposed:
+            part = _mapped(ops, matrix, values, width)
+            totals[home] = part if totals[home] is None else totals[home] + part
 
 
 class Homes:
@@ -132,7 +156,7 @@ class Homes:
         bounds = runs(home).tolist()
         self.reads_first |= bool(home[0] == 0)
         parts = [(int(home[a]), unless_all(row[a:b], self.sizes[home[a]])) for a, b in zip(bounds, bounds[1:])]
-        return Route(parts, unless_all(order.argsort(), len(order)))
+        return Route(parts, unless_all(order.argsort(), len(order)), self.sizes)
 
 
 class Sums:
@@ -143,16 +167,22 @@ class Sums:
         sources = sources if len(sources) else np.zeros(1, np.int64)
         self.weights = sparse.csr_array((plan.weight[links], columns, offsets - offsets[0]), (len(slots), len(sources)))
         self.bias = plan.bias[slots, None] if plan.bias[slots].any() else None
-        self.sources, self.follows, self.d = homes.route(sources), homes.route(plan.follows[slots]), plan.inputs
+        self.sources, self.follows = homes.route(sources), homes.route(plan.follows[slots])
 
-    def run(self, ops: Ops, known: Result, want: Want) -> Result:
-        value, gradient = ops.product(self.weights, self.sources.collect(ops, known.value)), None
-        if want.gradient:
-            rows, columns = self.weights.shape
-            gradient = self.sources.collect(ops, known.gradient).reshape((columns, -1))
-            gradient = ops.product(self.weights, gradient).reshape((rows, -1, self.d))
+    @functools.cached_property
+    def transposed(self) -> Any:
+        return self.weights.T.tocsr()
+
+    def run(self, ops: Ops, known: Result, want: Want) -> tuple[Any, Any, None]:
+        value = ops.product(self.weights, self.sources.collect(ops, known.value))
         winner = self.follows.collect(ops, known.winner) if want.winner else None
-        return Result(value if self.bias is None else value + ops.constant(self.bias), winner, gradient)
+        return value if self.bias is None else value + ops.constant(self.bias), winner, None
+
+    def forward(self, ops: Ops, slopes: Any, shares: None, width: int) -> Any:
+        return _mapped(ops, self.weights, slopes, width)
+
+    def backward(self, ops: Ops, pulls: Any, shares: None, width: int) -> Any:
+        return _mapped(ops, self.transposed, pulls, width)
 
 
 class Maxima:
@@ -160,32 +190,36 @@ class Maxima:
 
     def __init__(self, plan: Plan, slots: Array, homes: Homes) -> None:
         links, real = padded(plan.offsets, slots)
-        self.shape, self.d, self.members = links.shape, plan.inputs, homes.route(plan.source[links].ravel())
+        self.shape, self.sources = links.shape, homes.route(plan.source[links].ravel())
         self.numbers = plan.weight[links].clip(0, NEVER).astype(np.int64)[..., None]
         self.tau = plan.tau[slots, None] if plan.tau[slots[0]] else None
         self.absent = np.where(real, 0.0, -np.inf)[..., None]
         self.position, self.never = np.arange(len(links))[:, None, None], np.array(NEVER)
         self.one, self.zero = np.array(1.0), np.array(0.0)
 
-    def run(self, ops: Ops, known: Result, want: Want) -> Result:
-        members = self.members.collect(ops, known.value).reshape((*self.shape, -1))
-        value, winner, gradient = ops.apply("max", members, axis=0), None, None
+    def run(self, ops: Ops, known: Result, want: Want) -> tuple[Any, Any, Any]:
+        """The values, the winners, and each member's share in the gradient."""
+        members = self.sources.collect(ops, known.value).reshape((*self.shape, -1))
+        value, winner, shares = ops.apply("max", members, axis=0), None, None
         if self.tau is not None:
             value, shares = _softened(ops, members + ops.constant(self.absent), value, ops.constant(self.tau), 0)
             value = value.reshape((self.shape[1], -1))
         elif any(want):
             numbers = ops.constant(self.numbers)
             if want.winner:
-                numbers = numbers + self.members.collect(ops, known.winner).reshape((*self.shape, -1))
+                numbers = numbers + self.sources.collect(ops, known.winner).reshape((*self.shape, -1))
             numbers = ops.apply("where", members == value, numbers, ops.constant(self.never))
             winner = ops.apply("min", numbers, axis=0)
             if want.gradient:
                 chosen = ops.apply("argmin", numbers, axis=0) == ops.constant(self.position)
                 shares = ops.apply("where", chosen, ops.constant(self.one), ops.constant(self.zero))
-        if want.gradient:
-            slopes = self.members.collect(ops, known.gradient).reshape((*self.shape, -1, self.d))
-            gradient = ops.apply("sum", slopes * shares.reshape((*self.shape, -1, 1)), axis=0)
-        return Result(value, winner, gradient)
+        return value, winner, shares.reshape((*self.shape, -1, 1)) if want.gradient and shares is not None else None
+
+    def forward(self, ops: Ops, slopes: Any, shares: Any, width: int) -> Any:
+        return ops.apply("sum", slopes.reshape((*self.shape, -1, width)) * shares, axis=0)
+
+    def backward(self, ops: Ops, pulls: Any, shares: Any, width: int) -> Any:
+        return (shares * pulls).reshape((self.shape[0] * self.shape[1], -1, width))
 
 
 class Stages:
@@ -206,11 +240,18 @@ class Stages:
         self.outputs = homes.route(plan.outputs)
         self.reads_x = homes.reads_first
         self.no_numbers = np.zeros((d, 1), np.int64)
-        self.size = plan.slots + 2 * int(np.diff(plan.offsets)[plan.is_max].sum())  # Values held for each point.
+        self.goes_backward = len(plan.outputs) < d and (self.reads_x or len(self.tail) > 1)
+        self.width = len(plan.outputs) if self.goes_backward else d
+
+    def size(self, want: Want) -> int:
+        """The values held for each point."""
+        plan = self.plan
+        values = plan.slots + 2 * int(np.diff(plan.offsets)[plan.is_max].sum())
+        return values * (1 + self.width) + plan.head.groups * plan.inputs if want.gradient else values
 
     @functools.cached_property
     def identity(self) -> Array:
-        return np.eye(self.plan.inputs)[:, None]
+        return np.eye(self.width)[:, None]
 
     @functools.cached_property
     def slabs(self) -> list[Slab]:
@@ -240,9 +281,32 @@ class Stages:
         known = Result(
             [ops.apply("permute_dims", X, (1, 0)) if self.reads_x else None, head.value],
             [ops.broadcast(self.no_numbers, X) if want.winner and self.reads_x else None, head.winner],
-            [ops.broadcast(self.identity, X) if want.gradient and self.reads_x else None, head.gradient],
+            [],  # Each stage's shares.
         )
         for stage in self.tail:
             for arrays, array in zip(known, stage.run(ops, known, want)):
                 arrays.append(array)
-        return Result(*(self.outputs.collect(ops, arrays) if on else None for arrays, on in zip(known, (True, *want))))
+        differentiate = self._backward if self.goes_backward else self._forward
+        return Result(
+            self.outputs.collect(ops, known.value),
+            self.outputs.collect(ops, known.winner) if want.winner else None,
+            differentiate(ops, X, head.gradient, known.gradient) if want.gradient else None,
+        )
+
+    def _forward(self, ops: Ops, X: Any, head: Any, shares: list[Any]) -> Any:
+        slopes = [ops.broadcast(self.identity, X) if self.reads_x else None, head]
+        for stage, share in zip(self.tail, shares):
+            slopes.append(stage.forward(ops, stage.sources.collect(ops, slopes), share, self.width))
+        return self.outputs.collect(ops, slopes)
+
+    def _backward(self, ops: Ops, X: Any, head: Any, shares: list[Any]) -> Any:
+        pulls: list[Any] = [None] * (2 + len(self.tail))
+        self.outputs.spread(ops, ops.broadcast(self.identity, X), pulls, self.width)
+        for stage, share in zip(self.tail[::-1], shares[::-1]):
+            stage.sources.spread(ops, stage.backward(ops, pulls.pop(), share, self.width), pulls, self.width)
+        direct = None if pulls[0] is None else ops.apply("permute_dims", pulls[0], (2, 1, 0))
+        if pulls[1] is None:
+            return direct
+        factors = ops.apply("permute_dims", pulls[1], (1, 2, 0)), ops.apply("permute_dims", head, (1, 0, 2))
+        through_head = ops.apply("permute_dims", ops.apply("matmul", *factors), (1, 0, 2))
+        return through_head if direct is None else through_head + direct

@@ -72,7 +72,7 @@ class DeviceEvaluator:
         fused = self.fused and head.groups > 0 and (head.tau is None or not want.gradient)
         shape = (len(X), len(plan.outputs), plan.inputs)[: 2 + want.gradient]
         results = X.new_empty(shape, dtype=torch.int64 if name == "winner" else None)
-        size = stages.size * (plan.inputs if want.gradient else 1) + (0 if fused else len(head.b))
+        size = stages.size(want) + (0 if fused else len(head.b))
         for rows in batches(len(X), BATCH_VALUES // size):
             x = X[rows]
             if fused:

@@ -93,7 +93,7 @@ def check(
     model: Annotated[str, Argument(help="The ONNX file to check.")],
     tolerance: Annotated[
         float | None,
-        Option(help="The error allowed, as a share of the largest |f|. By default 1e-4, and no piece may be missing."),
+        Option(help="The error allowed, as a share of the largest |f|. By default 1e-4, and less at a witness."),
     ] = None,
     format: o.Format = None,
     combine: o.Combine = None,

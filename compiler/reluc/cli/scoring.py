@@ -47,7 +47,7 @@ def score(
     """The columns of results of an envelope or a loaded model, a block of rows at a time."""
     if action and not model.actions:
         raise Error("the model has no actions; a policy has them, and so has its fast form with a winner output")
-    table, d, done = Table(points), model.inputs, 0
+    table, d, done = Table(points, model.inputs == 1), model.inputs, 0
     columns = input_columns(table, d, model.named_inputs)
     names = list(model.named_outputs or default_names("y", model.size))
     chosen = positions(names, select) or range(model.size)

@@ -45,7 +45,7 @@ class _Writer:
         self.plain = plan.sign and not any(want) and not self.lookups
         columns = CPU_COLUMNS if self.plain and target == "cpu" else slab
         table = self.lookups.longest * (d + 3) if self.lookups else min(columns, len(plan.head.b))
-        self.width = table + d + self.stages.size * (d if want.gradient else 1)
+        self.width = table + d + self.stages.size(want)
 
     def body(self, X: Tensor, ones: Tensor | None = None) -> list[Tensor]:
         """The outputs for the points X. Given a column of `ones`, the products take the bias in."""

@@ -50,7 +50,8 @@ def _judge(target: Target, planes: Planes) -> _Judged:
     vertices = vertex_gaps(target, planes) if vertex_count(len(planes), target.region.inputs) <= MOST_VERTICES else None
     points = np.vstack([points, vertices.points]) if vertices else points
     gaps = sampled_gaps(target, planes, points, target.values(points))
-    worst, noise = gaps.sizes.argmin(), target.noise + 16 * target.roundoff * abs(planes.slopes).sum(axis=1).max()
+    reach = np.maximum(-target.region.box.lo, target.region.box.hi) / target.region.half  # x rounds at its own size.
+    worst, noise = gaps.sizes.argmin(), target.noise + 8 * target.roundoff * (abs(planes.slopes) @ reach).max()
     if target.exact and -gaps.sizes[worst] > 16 * noise:
         raise target.refuse(planes.points[gaps.meeting[worst, 0]], points[worst], -gaps.sizes[worst])
     gap, overshoot = (float(max(0.0, size) + noise) for size in (gaps.sizes.max(), -gaps.sizes[worst]))
@@ -126,7 +127,7 @@ def approximate(
     grid = choose("method", method, ("adaptive", "grid")) == "grid"
     if not grid and (smoothness is not None or lipschitz is not None):
         raise Error('smoothness and lipschitz bound the error of method="grid" only')
-    if pieces is not None and whole(pieces, "pieces") > MOST_PIECES:
+    if pieces is not None and (pieces := whole(pieces, "pieces")) > MOST_PIECES:
         raise Error(f"pieces is past the limit of {MOST_PIECES:,}")
     region = Region.of(domain)
     target = Target(func, gradient, region)

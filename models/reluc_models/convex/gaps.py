@@ -79,7 +79,8 @@ def vertex_gaps(target: Target, planes: Planes) -> Gaps | None:
         return None
     lower = (hull.simplices < len(duals) - 1).all(axis=1) & (hull.simplices < count).any(axis=1)
     meeting, facets = np.sort(hull.simplices[lower], axis=1), hull.equations[lower]
-    points = region.pulled_in(region.centre - facets[:, :-2] / facets[:, -1:])
+    points = region.centre - facets[:, :-2] / facets[:, -1:]
+    points = region.pulled_in(np.where(abs(points) > 1 - 1e-12, np.sign(points), points))  # A side may be steep.
     top = (planes.slopes[meeting[:, 0]] * points).sum(axis=1) + planes.intercepts[meeting[:, 0]]
     return Gaps(points, target.values(points) - top, meeting)
 

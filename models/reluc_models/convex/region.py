@@ -42,7 +42,7 @@ class Region:
             H, h = finite(domain[0], "H"), finite(domain[1], "h")
             if H.ndim != 2 or h.shape != (len(H),):
                 raise Error(f"H has shape {H.shape}, so h must have shape ({len(H)},); got {h.shape}")
-            box = Box(*(side[0] for side in extents(H, h, np.array([0, len(h)]))))
+            box = Box(*(side[0] for side in extents(H, h, np.array([0, len(h)]))[:2]))
         if not box.bounded or (box.lo == box.hi).any():
             raise Error("the domain must be bounded, not empty, and have some width in every direction")
         d, half = len(box.lo), (box.hi - box.lo) / 2

@@ -86,7 +86,14 @@ class Target:
         return u, self.sign * results
 
     def values(self, u: Array) -> Array:
-        return self._finite(self._raw, u, "func")[1]
+        """Where the formula fails on the boundary, as 0 log 0 does, the value is the limit from inside."""
+        near, values = self._finite(self._raw, u, "func")
+        if (moved := (near != u).any(axis=1)).any():
+            further = self._finite(self._raw, u[moved] + 100 * (near - u)[moved], "func")[1]
+            if (unsettled := abs(further - values[moved]) > 1e-6 * abs(values[moved]).clip(1)).any():
+                at = show_point(self.region.to_points(u[moved][unsettled])[0])
+                raise Error(f"func has no finite limit at x = {at}; narrow the domain")
+        return values
 
     def slopes(self, u: Array) -> tuple[Array, Array]:
         """The points at which the gradients were taken, which are near `u`, and the gradients."""

@@ -152,7 +152,8 @@ def fit(
     terms = 2 if choose("shape", shape, ("convex", "concave", "difference")) == "difference" else 1
     (X, y), rng = _checked(X, y), np.random.default_rng(whole(seed, "seed", 0))
     limit = MOST_SMOOTH_WEIGHTS if smooth else MOST_WEIGHTS // (X.shape[1] + 1)
-    if terms * whole(1 if pieces is None else pieces, "pieces") * (X.shape[1] + 1) > limit:
+    pieces = None if pieces is None else whole(pieces, "pieces")
+    if terms * (pieces or 1) * (X.shape[1] + 1) > limit:
         raise Error(f"so many pieces in {X.shape[1]} inputs are past the limit of {limit:,} weights")
     order, flip = rng.permutation(len(X)), -1.0 if shape == "concave" else 1.0
     (centre, spread), (level, scale) = _scaling(X), _scaling(y)

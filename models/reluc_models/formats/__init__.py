@@ -35,7 +35,7 @@ LOOK_ALIKES = {
 MARKS = {
     "sddp": r"\A\[\s*\{",
     "json": r'\A(\{\s*["}]|\[\s*[\[\]])',
-    "sarsop": r"\A<[?!A-Za-z]",
+    "sarsop": r"(?i)\A<([?!]|policy|pomdpx)",
     "ine": r"(?im)^[ \t]*begin\s+[\d*]",
     "alpha": r"\A([^\s,;]+[ \t]*\n[-+.\deE \t]+\n\s*\n){2}",
 }
@@ -43,6 +43,8 @@ MARKS = {
 
 def detect(path: PathLike) -> str:
     """A file's format, from its content."""
+    if Path(path).is_fifo() or Path(path).is_char_device():
+        raise Error("a pipe can be read only once, so its format cannot be detected; name the format")
     with open(path, "rb") as file:
         head, suffix = file.read(HEAD_BYTES), Path(path).suffix.lower()
     if suffix in (".pt", ".pth", ".pkl", ".ckpt") or head.startswith(b"\x80"):
@@ -83,7 +85,7 @@ def _is_formula(source: PathLike) -> bool:
 
 def is_onnx(path: PathLike) -> bool:
     with reading(path):
-        return not _is_formula(path) and detect(path) == "onnx"
+        return not _is_formula(path) and not Path(path).is_fifo() and detect(path) == "onnx"
 
 
 def read(

@@ -37,7 +37,7 @@ def _matrix(words: list[str]) -> Array:
 
 def _equalities(options: str, count: int) -> Array:
     rows: list[int] = []
-    for match in re.finditer(r"(?im)^[ \t]*(?:linearity|equality|partial_enum)\s+(\d[\d\s]*)", options):
+    for match in re.finditer(r"(?i)\b(?:linearity|equality|partial_enum)\s+(\d[\d\s]*)", options):
         stated, *listed = (int(word[:18]) for word in match[1].split())
         if stated != len(listed) or not all(1 <= row <= count for row in listed):
             raise Error(f"linearity must give a count, and then as many rows from 1 to {count}")
@@ -55,7 +55,9 @@ def read(path: PathLike) -> Envelope:
         raise Error("this is a V-representation, which lists points; convert it to inequalities with cdd or lrs")
     rows = _matrix(body.split())
     (count, width), equalities = rows.shape, _equalities(f"{before}\nbegin\n{after[0]}", len(rows))
-    signs = width - 1 if re.search(r"(?im)^[ \t]*nonnegative[ \t]*$", before) else 0
+    signs = (
+        width - 1 if re.search(r"(?im)(^|representation)[ \t]*nonnegative[ \t]*($|[*%]|H-|linearity)", before) else 0
+    )
     if signs * width > MOST_ENTRIES:
         raise Error(f"its nonnegative option is past the limit of {MOST_ENTRIES:,} numbers")
     rows = np.vstack([rows, -rows[equalities], np.eye(signs, width, 1)])

@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,9 @@ from reluc_runtime.progress import reached
 HEAD_LINES = 200
 BLOCK_CHARACTERS = 1 << 23
 NUMBER = re.compile(r"(?i)[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)")
+PLAIN = re.compile(r"(?i)[-+\u2212]?(?:(?:\d*[.,])?\d+\.?(?:e[-+]?\d+)?|nan|inf|infinity)")
 THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+UNITS = "%$\u20ac\u00a3 "  # A column of 5% or $3 is refused as numbers, not passed over as text.
 NOTES = re.compile(r"(?i)(note|remark|comment|description|name|label)s?")
 COMMENT = re.compile(r"(?m)^#(?![A-Z/0]+[!?]|N/A).*$")  # A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
 
@@ -53,32 +56,44 @@ def _has_number(cells: Sequence[str]) -> bool:
     return any(NUMBER.fullmatch(cell) for cell in cells)
 
 
+def _has_whole_number(rows: list[tuple[int, list[str]]]) -> bool:
+    return any(cell.lstrip("+-").isdigit() for _, cells in rows for cell in cells)
+
+
 def _filled(cells: Sequence[str]) -> list[int]:
     return [i for i, cell in enumerate(cells) if cell]
 
 
 def _delimiter(text: str) -> str:
-    """The delimiter of the rows that end the text, which lie below any title."""
-    rows = [re.sub(r'"[^"]*"', "q", line).strip(" ") for line in COMMENT.sub("", text).split("\n") if line.strip()][-9:]
-    for delimiter in ";\t,":
-        if rows and delimiter in rows[-1].strip() + rows[-1][-1:]:
-            return delimiter
-    spaced = any(len(row.split()) > 1 and all(map(NUMBER.fullmatch, row.split())) for row in rows)
-    return " " if spaced else ","
+    """The delimiter that makes the most numbers of the rows that end the text, which lie below any title."""
+    rows = "\n".join([line for line in COMMENT.sub("", text).split("\n") if line.strip()][-20:])
+
+    def numbers(delimiter: str) -> int:
+        return sum(
+            bool(PLAIN.fullmatch(cell)) for _, cells in _records(_tidy(rows, delimiter), delimiter) for cell in cells
+        )
+
+    unquoted = re.sub(r'"[^"]*"', "", rows)
+    return max([mark for mark in ";\t," if mark in unquoted] + [",", " "], key=numbers)
 
 
 class Table:
-    """A table in a text file. `names` is None without a header; `indexed` says that a row index was left out."""
+    """A table in a text file or a pipe, to be read once. `names` is None without a header, and `indexed` says that a
+    row index was left out. `one_column` says that a lone name above rows such as 1,5 heads decimal commas."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, one_column: bool = False) -> None:
         self.path = path
         with reading(path):
-            with open_text(path) as file:
-                head = "".join(itertools.islice(file, HEAD_LINES))
+            self._file = open_text(path)
+            weakref.finalize(self, self._file.close)
+            self._head = list(itertools.islice(self._file, HEAD_LINES))
+            head = "".join(self._head)
             if "\0" in head:
                 raise Error("not a table of UTF-8 text")
-            self._delimiter = _delimiter(head)
+            lone = one_column and re.fullmatch(r"\s*[^\W\d][^,;\t\n]*\n([-+eE\d \n]|(?<=\d),(?=\d))+", head)
+            self._delimiter = ";" if lone else _delimiter(head)
             self._lay_out(list(_records(_tidy(head, self._delimiter), self._delimiter)))
+            self._uncommented(head, 0)
 
     def _lay_out(self, rows: list[tuple[int, list[str]]]) -> None:
         plain = [(line, cells) for line, cells in rows if not COMMENT.match(cells[0])]
@@ -89,7 +104,7 @@ class Table:
 
         def is_title(cells: list[str]) -> bool:  # Such as "Stage,3" or "Cuts of 3 May", above a wider table.
             words = [cell for cell in cells if cell]
-            return not NUMBER.fullmatch(words[0]) and (len(words) < len(_filled(last)) or len(cells) != len(last))
+            return len(words) < len(_filled(last)) or (len(cells) != len(last) and not NUMBER.fullmatch(words[0]))
 
         headed = [line for line, cells in plain if not _has_number(cells) and len(_filled(cells)) >= len(_filled(last))]
         titles = max((line for line in headed if line < numeric[-1][0]), default=0)
@@ -97,40 +112,52 @@ class Table:
         counting = [str(i) for i in range(len(numeric[0][1]))]
         if len(numeric) > 1 and numeric[0][1] == ["", *counting[:-1]] and numeric[1][1][0]:
             numeric = numeric[1:]  # The header that pandas writes for columns without names.
-        elif len(counting) > 1 and numeric[0][1] == counting and all("." in cell for cell in last):
+        elif numeric[0][1] == counting and min(len(counting), len(numeric)) > 1 and not _has_whole_number(numeric[1:]):
             raise Error(
                 f"row {numeric[0][0] + 1} ({show(','.join(counting))}) could be a header or data; "
                 "name the columns, or delete that row, or write its numbers with a decimal point"
             )
         self._start, self._width = numeric[0][0], len(numeric[0][1])
         used = {i for _, cells in numeric for i in _filled(cells) if i < self._width}
-        header = self._header([row for row in rows if row[0] < self._start], used)
+        numbered = [cells[0] for _, cells in numeric] in (
+            [str(i + first) for i in range(len(numeric))] for first in (0, 1)
+        )
+        header = self._header([row for row in rows if row[0] < self._start], used, numbered and len(numeric) > 1)
         self.indexed = header is not None and header[min(used)] in ("", "Unnamed: 0")  # The second is pandas' name.
         self._columns = sorted(used - {min(used)} if self.indexed else used | set(_filled(header or [])))
         self._blank = sorted(set(range(self._width)) - used - set(self._columns))
         self.names = header and [header[i] for i in self._columns]
         if self.names and len(set(self.names)) < len(self.names):
             raise Error(f"two columns are named {show(max(self.names, key=self.names.count))}")
-        self.is_numeric = [_has_number([cells[i] for _, cells in numeric if i < len(cells)]) for i in self._columns]
+        self.is_numeric = [
+            _has_number([cells[i].strip(UNITS) for _, cells in numeric if i < len(cells)]) for i in self._columns
+        ]
 
         # A semicolon suggests decimal commas, and any other delimiter points. The other mark may group thousands.
         self._doubtful = "." if self._delimiter == ";" else ","
         marked = [cell for _, cells in numeric for cell in cells if self._doubtful in cell and NUMBER.fullmatch(cell)]
         self._settled = not all(re.match(THOUSANDS, cell) for cell in marked)
 
-    def _header(self, above: list[tuple[int, list[str]]], used: set[int]) -> list[str] | None:
+    def _header(self, above: list[tuple[int, list[str]]], used: set[int], numbered: bool) -> list[str] | None:
         """The row above the data that names its columns. Rows of one cell, and any higher up, are titles."""
         candidates = []
         for line, cells in above:
             comment = cells[0].startswith("#")
             if comment:  # numpy.savetxt writes its header as a comment.
                 cells = cells[1:] if cells[0] == "#" and self._delimiter == " " else [cells[0][1:].strip(), *cells[1:]]
+            if numbered and self._delimiter == " " and len(cells) == self._width - 1 > 1:
+                cells = ["", *cells]  # Between blanks, the index's empty name cannot be seen.
             named = set(_filled(cells))
             fits = used - {min(used)} <= named and max(named, default=self._width) < self._width
             cells = cells + [""] * (self._width - len(cells))
             if fits and (len(named) > 1 or len(used) == 1 or min(used) not in named):
                 candidates.append((line, cells, comment))
-            elif line == above[-1][0] and len(named) > 1 and not comment and self._delimiter != " ":
+            elif (
+                line == above[-1][0]
+                and len(named) > 1
+                and not comment
+                and (self._delimiter != " " or line + 1 == self._start)
+            ):
                 raise Error(f"row {line + 1} names {len(named)} columns, but row {self._start + 1} has {len(used)}")
         if len(used) > 1 and len(candidates) > 1 and not candidates[-2][2] and self._delimiter != " ":
             raise Error(f"rows {candidates[-2][0] + 1} and {candidates[-1][0] + 1} could both be the header; keep one")
@@ -149,10 +176,11 @@ class Table:
     ) -> Iterator[tuple[Array, Any]]:
         """Yield the `numbers` columns as floats, and the `text` column if one is asked for, a block at a time."""
         self._marks: set[str] = set()
-        with reading(self.path), open_text(self.path) as file:
-            line = sum(1 for _ in itertools.islice(file, self._start))
-            while block := file.read(BLOCK_CHARACTERS) + file.readline():
-                block = _tidy(COMMENT.sub("", block) if "#" in block else block, self._delimiter)
+        with reading(self.path):
+            file, line, head = self._file, self._start, ["".join(self._head[self._start :])]
+            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+            while block := (head.pop() if head else "") + file.read(BLOCK_CHARACTERS) + file.readline():
+                block = _tidy(self._uncommented(block, line), self._delimiter)
                 self._block = block, line
                 cells = self._cells(block)
                 values = np.empty((len(numbers), len(cells[0])))
@@ -163,12 +191,24 @@ class Table:
                     raise self._fault(int((labels == "").argmax()), text, "is empty")
                 yield np.ascontiguousarray(values.T), labels
                 line += block.count("\n")
-                reached(file.buffer.tell() / max(1, os.path.getsize(self.path)))
+                reached(file.buffer.tell() / size if size else 0.0)
 
     def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[Array, Any]:
         """All the blocks, joined."""
         values, labels = zip(*self.blocks(numbers, text))
         return np.concatenate(values), None if text is None else np.concatenate(labels)
+
+    def _uncommented(self, block: str, before: int) -> str:
+        if "#" not in block:
+            return block
+        for match in COMMENT.finditer(block) if 0 in self._columns and not self.is_numeric[0] else ():
+            for _, cells in _records(_tidy(match[0], self._delimiter), self._delimiter):
+                if len(cells) == self._width and _has_number(cells[1:]):
+                    row = before + block.count("\n", 0, match.start()) + 1
+                    raise Error(
+                        f"row {row} could be a comment, or data with the label {show(cells[0])}; quote or delete it"
+                    )
+        return COMMENT.sub("", block)
 
     def _cells(self, block: str) -> list[Any]:
         """The block's columns as trimmed text, less its empty rows."""

@@ -10,16 +10,18 @@ from reluc_models.builders import affine, min_affine
 from reluc_models.envelope import Envelope, stack
 from reluc_models.laws.lattice import Lattice, factored
 from reluc_models.laws.regions import TOUCHING, Regions
+from reluc_models.lp import extents
 from reluc_models.names import default_names
 from reluc_runtime.arrays import Array, finite, offsets_of, owners, positive
-from reluc_runtime.errors import Error
+from reluc_runtime.errors import Error, show_point
 from reluc_runtime.progress import working
 
 STEP_ACROSS = 1e-5
+MOST_ERROR = 1e-6  # As a share of an output's scale.
 
 
-def _require_continuity(regions: Regions, laws: Array, tolerance: float) -> None:
-    """`laws` is (regions, outputs, d + 1), with each output scaled to about 1."""
+def _require_continuity(regions: Regions, laws: Array, scales: Array, tolerance: float) -> None:
+    """`laws` is (regions, outputs, d + 1), with each output divided by its scale."""
     for first, second in regions.near_pairs():
         meeting = regions.on_both(laws[first, 0] - laws[second, 0], first, second).values > -np.inf
         first, second = first[meeting], second[meeting]
@@ -27,16 +29,15 @@ def _require_continuity(regions: Regions, laws: Array, tolerance: float) -> None
             difference = (1 - 2 * side) * (laws[first, output] - laws[second, output])
             jumps, points, *_ = regions.on_both(difference, first, second)
             # Regions touch only to within a tolerance, and at a sharp corner that reaches a long way.
-            allowed = (4 * tolerance + 1e3 * TOUCHING * abs(difference[:, :-1]).sum(axis=1)) * abs(points).max(
-                axis=1, initial=1
-            )
-            if (jumps > allowed).any():
-                at = np.where(jumps > allowed, jumps, 0).argmax()
-                raise _Jump(output, jumps[at], regions.numbers[[first[at], second[at]]], regions.words(points[at]))
-
-
-class _Jump(Exception):
-    """The output, the jump in scaled units, the two regions and the place."""
+            allowed = 4 * tolerance + 1e3 * TOUCHING * abs(difference[:, :-1]).sum(axis=1)
+            if (broken := jumps > allowed * abs(points).max(axis=1, initial=1)).any():
+                at = np.where(broken, jumps, 0).argmax()
+                raise Error(
+                    f"the law is discontinuous, so no envelope equals it: output {output} jumps by "
+                    f"{jumps[at] * scales[output]:.6g} between regions {regions.numbers[first[at]]} and "
+                    f"{regions.numbers[second[at]]}, at x = {regions.words(points[at])}. "
+                    "If that is only rounding, raise the tolerance"
+                )
 
 
 def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
@@ -78,37 +79,40 @@ def from_arrays(
     feasibility: bool = False,
 ) -> Envelope:
     """Region r has the rows `offsets[r]:offsets[r + 1]` of `H @ x <= h`. Slopes are (regions, outputs, d)."""
-    regions, tolerance = Regions.of(H, h, offsets), positive(tolerance, "tolerance")
-    slopes, intercepts = slopes[regions.numbers], intercepts[regions.numbers]
-    laws = np.concatenate([slopes * regions.half, (slopes @ regions.centre + intercepts)[..., None]], axis=2)
-    scales = np.median(abs(laws).sum(axis=2), axis=0)
-    scales = np.where(scales > 0, scales, abs(laws).sum(axis=2).max(axis=0).clip(1e-300))
-    laws = laws / scales[:, None]
-    try:
-        with working("checking continuity"):
-            _require_continuity(regions, laws, tolerance)
-    except _Jump as found:
-        output, jump, (first, second), where = found.args
-        raise Error(
-            f"the law is discontinuous, so no envelope equals it: output {output} jumps by {jump * scales[output]:.6g} "
-            f"between regions {first} and {second}, at x = {where}. If that is only rounding, raise the tolerance"
-        ) from None
+    (lo, hi, corners), tolerance = extents(H, h, offsets), positive(tolerance, "tolerance")
+    regions = Regions.of(H, h, offsets, lo, hi)
+    # Each region's own values, deep inside it and at some corners, set the scale and check the result.
+    known = ~np.isnan(corners[..., 0]) & (hi > lo).all(axis=1, keepdims=True)
+    owner = np.append(regions.numbers, known.nonzero()[0])
+    points = np.vstack([regions.centre + regions.half * regions.inside, corners[known]])
+    values = np.einsum("nkd,nd->nk", slopes[owner], points) + intercepts[owner]
+    level = np.median(values, axis=0)
+    laws = np.dstack([slopes * regions.half, slopes @ regions.centre + intercepts - level])[regions.numbers]
+    sizes = [np.ptp(values, axis=0), np.median(abs(laws).sum(axis=2), axis=0), 1e-4 * abs(level)]
+    scales = np.where(np.max(sizes, axis=0) > 0, np.max(sizes, axis=0), 1.0)
+    laws /= scales[:, None]
+    with working("checking continuity"):
+        _require_continuity(regions, laws, scales, tolerance)
     outputs = []
     for output in range(laws.shape[1]):
         with working(f"finding the lattice of output {output}"):
             lattice = Lattice(regions, laws[:, output], tolerance)
-            terms, first = lattice.terms(), lattice.representatives
-        pieces = np.zeros((regions.numbers[-1] + 1, H.shape[1] + 1))  # In the user's numbering of the regions.
-        pieces[regions.numbers] = np.column_stack([slopes[:, output], intercepts[:, output]])
-        outputs.append(
-            _max_of_mins(affine(pieces[:, :-1], pieces[:, -1]), [regions.numbers[first[term]] for term in terms])
-        )
-    names = default_names("u", len(outputs))
-    return (
-        stack([*outputs, _violation(regions)]).named(outputs=[*names, "violation"])
-        if feasibility
-        else stack(outputs).named(outputs=names)
+            terms = [regions.numbers[lattice.representatives[term]] for term in lattice.terms()]
+        outputs.append(_max_of_mins(affine(slopes[:, output], intercepts[:, output]), terms))
+    f = stack(outputs).named(outputs=default_names("u", len(outputs)))
+    errors = abs(f.reference(points).reshape(values.shape) - values)
+    allowed = (
+        max(MOST_ERROR, 100 * tolerance)
+        * scales
+        * abs((points - regions.centre) / regions.half).max(axis=1, keepdims=True, initial=1)
     )
+    if (errors > allowed).any():
+        at = (errors / allowed).max(axis=1).argmax()
+        raise Error(
+            f"it would be off by {errors[at].max():.3g} in region {owner[at]}, at x = {show_point(points[at])}: "
+            "the regions differ too much in size for float64, or overlap with different laws"
+        )
+    return stack(f, _violation(regions).named(outputs=["violation"])) if feasibility else f
 
 
 def piecewise(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_models.lp import FAR, Solutions, deepest, extents, maximise, unit_rows
+from reluc_models.lp import FAR, Solutions, deepest, maximise, unit_rows
 from reluc_runtime.arrays import Array, batches, offsets_of, owners, spans
 from reluc_runtime.errors import Error, show_point
 
@@ -33,9 +33,8 @@ class Regions:
     half: Array
 
     @staticmethod
-    def of(H: Array, h: Array, offsets: Array) -> "Regions":
-        """Leaves out the regions that have no interior."""
-        lo, hi = extents(H, h, offsets)
+    def of(H: Array, h: Array, offsets: Array, lo: Array, hi: Array) -> "Regions":
+        """From the rows over x and each region's bounding box. Leaves out the regions that have no interior."""
         ends = np.ma.masked_invalid(np.vstack([lo, hi]))
         least, most = ends.min(axis=0).filled(0.0), ends.max(axis=0).filled(0.0)
         centre, half = (

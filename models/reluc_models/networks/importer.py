@@ -1,8 +1,9 @@
 """Reading an ONNX graph as an envelope. Inputs and outputs are flattened and joined in order."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from reluc_models import algebra
+from reluc_models.budget import Budget, stacked
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.graph import Affine, the_input
@@ -17,6 +19,7 @@ from reluc_models.networks.operators import OPERATORS
 from reluc_models.networks.tensor import MOST_ENTRIES, Tensor, require_size, shared
 from reluc_models.onnx_file import data_inputs, open_model, recorded, to_array
 from reluc_runtime.arrays import Array, finite, offsets_of
+from reluc_runtime.box import Box
 from reluc_runtime.errors import Error, one_line, show
 
 # These only move their first input's elements, so ONNX's own implementation can run them on the indices.
@@ -79,7 +82,12 @@ class _Importer:
 
     def run(self, node: onnx.NodeProto) -> list[Any]:
         op = node.op_type
-        if node.domain not in ("", "ai.onnx") or op not in FOLDED | set(OPERATORS) | {"Shape", "Size"}:
+        if node.domain not in ("", "ai.onnx") or op not in FOLDED | set(OPERATORS) | {
+            "Shape",
+            "Size",
+            "SplitToSequence",
+            "SequenceAt",
+        }:
             raise Error("this operator is not one of the piecewise-linear ones that reluc reads")
         inputs: list[Any] = [self.values[name] if name else None for name in node.input]
         options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -91,6 +99,10 @@ class _Importer:
                 array = to_array(value, self.folder)
                 if op == "Constant":
                     return [array]
+        if op == "SplitToSequence":  # Torch writes chunk and split so.
+            return [_pieces_of(options, *inputs)]
+        if op == "SequenceAt":
+            return [inputs[0].items[int(inputs[1])]]
         if op in ("Shape", "Size"):
             shape = np.array(inputs[0].shape[options.get("start", 0) : options.get("end")], np.int64)
             return [shape if op == "Shape" else np.array(shape.prod())]
@@ -127,6 +139,22 @@ def _require_constants(values: list[Any]) -> None:
         raise Error("a weight, divisor or index of it depends on the model's input, which is not piecewise linear")
 
 
+class _Sequence(NamedTuple):
+    items: list[Any]
+    shape: tuple[int, ...] = ()
+
+
+def _pieces_of(options: dict[str, Any], x: Any, split: Any = None) -> _Sequence:
+    _require_constants([split])
+    array, axis = x.index if isinstance(x, Tensor) else x, options.get("axis", 0)
+    cuts = split.cumsum()[:-1] if np.ndim(split) else np.arange(0, array.shape[axis], 1 if split is None else split)[1:]
+    parts = [
+        part.squeeze(axis) if split is None and not options.get("keepdims", 1) else part
+        for part in np.split(array, cuts, axis)
+    ]
+    return _Sequence([Tensor(x.node, part) if isinstance(x, Tensor) else part for part in parts])
+
+
 def _pad(options: dict[str, Any], x: Any, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
     _require_constants([pads, axes])
     x, filler = shared([x, np.array(options.get("value", 0.0)) if value is None else value])
@@ -161,7 +189,7 @@ def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
     parts = []
     for output in model.graph.output:
         value = importer.values.get(output.name)
-        if value is None or not math.prod(value.shape):
+        if not isinstance(value, Tensor | np.ndarray) or not math.prod(value.shape):
             maker = next((f" of {node.op_type}" for node in model.graph.node if output.name in node.output), "")
             raise Error(
                 f"the output {show(output.name)}{maker} is empty, or not a piecewise-linear function of the input"
@@ -170,10 +198,20 @@ def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
             value.flat() if isinstance(value, Tensor) else algebra.constant(finite(value, "an output").ravel(), x)
         )
     precision = max(FLOATS[feed.type.tensor_type.elem_type] for feed in feeds)
-    names = recorded(model)
-    return Envelope(algebra.concatenate(parts), x.size, precision).named(
-        names.get("input_names"), names.get("output_names")
-    )
+    return _as_recorded(Envelope(algebra.concatenate(parts), x.size, precision), recorded(model))
+
+
+def _as_recorded(f: Envelope, metadata: dict[str, Any]) -> Envelope:
+    """One of our own files keeps its names and its error, and holds only on its domain."""
+    try:
+        domain = Box.from_json(metadata.get("domain"), f.inputs)
+        budgets = [Budget.from_json(metadata["error"], f.inputs, f.size)] if metadata.get("error") else []
+    except (KeyError, TypeError, ValueError):
+        raise Error("the model's reluc metadata is damaged; export it again") from None
+    f = f.named(metadata.get("input_names"), metadata.get("output_names"))
+    if domain.everywhere:
+        return replace(f, error=next(iter(budgets), None))
+    return replace(f, error=stacked([*budgets, Budget.on(domain, 0.0, 0.0, 0 if budgets else f.size)]), record=domain)
 
 
 def read(path: PathLike) -> Envelope:

@@ -89,6 +89,11 @@ def times(value: Tensor | Array, factor: Any) -> Any:
 
 
 def elementwise(sign: float, values: list[Tensor | Array]) -> Tensor:
-    tensors = shared(values)
+    """The max or min. A constant that is infinite on the losing side takes no part."""
+    absent = [False if isinstance(value, Tensor) else sign * value == -np.inf for value in values]
+    tensors = shared(
+        [value if isinstance(value, Tensor) else np.where(out, 0, value) for value, out in zip(values, absent)]
+    )
     require_size((*np.broadcast_shapes(*(tensor.shape for tensor in tensors)), len(tensors)))
-    return tensors[0].extreme(sign, np.stack(np.broadcast_arrays(*(tensor.index for tensor in tensors)), axis=-1))
+    indices = np.broadcast_arrays(*(np.where(out, -1, tensor.index) for tensor, out in zip(tensors, absent)))
+    return tensors[0].extreme(sign, np.stack(indices, axis=-1))
