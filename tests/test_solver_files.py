@@ -129,3 +129,9 @@ def test_real_variants(corpus, rng):
     assert_allclose(multi(X), (parts.sum(axis=1) + parts.max(axis=1)) / 4)
     with pytest.warns(UserWarning, match="sense"):
         reluc.read(corpus / "sddp_jl/brazil_hydro.cuts.json", combine="min")
+
+
+def test_a_right_float32_file_of_real_cuts_passes_check(corpus, tmp_path):
+    f = reluc.read(corpus / "msppy_generated" / "brazil_max_3.csv", combine="min")
+    reluc.export(f, tmp_path / "f.onnx", dtype="float32")
+    assert reluc.check(f, tmp_path / "f.onnx").witnesses > 0

@@ -55,14 +55,21 @@ def _witnesses(contest: Contest) -> tuple[Array, Array, Array]:
     return rows, points, leads
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _rounding(model: Model, f: Envelope, points: Array) -> Array:
+    """What a right file may be off by: the rounding of its inputs, times the most that `f` can magnify that."""
+    gain = carried(f.program, Budget.on(model.domain, 1.0, 1.0, f.inputs)).below
+    recorded = model.metadata.get("report", {}).get("rounding_bound")
+    rounding = ROUNDOFFS * np.finfo(model.dtype).eps * gain * abs(points).max(axis=1, keepdims=True)
+    return np.nan_to_num(rounding, nan=np.inf) + (recorded if isinstance(recorded, float) else 0.0)
+
+
 def _require_pieces(model: Model, f: Envelope, rows: Array, points: Array, leads: Array) -> None:
     """A piece is missing if, at its witness, the model is off by half its lead and by more than rounding."""
     points = points.astype(model.dtype).astype(np.float64)
     comparison = compare(model, f, [points])
-    error, size = comparison.error.max(axis=1), abs(rows[:, 0]) + abs(rows[:, 1:]).sum(axis=1) * abs(points).max(axis=1)
-    rounding = ROUNDOFFS * np.finfo(model.dtype).eps * np.maximum(
-        size, np.median(abs(rows).sum(axis=1))
-    ) + _recorded_rounding(model)
+    error, rounding = comparison.error.max(axis=1), _rounding(model, f, points).max(axis=1)
+    rounding += ROUNDOFFS * np.finfo(model.dtype).eps * np.maximum(abs(rows[:, 0]), np.median(abs(rows).sum(axis=1)))
     if (missing := ~(error <= np.maximum(leads / 2, rounding))).any():
         i = missing.argmax()
         raise CheckFailed(
@@ -71,21 +78,13 @@ def _require_pieces(model: Model, f: Envelope, rows: Array, points: Array, leads
 
 
 def _require_every_scale(model: Model, f: Envelope, tolerance: float) -> int:
-    """Returns the points tried. A file may round by what its inputs do, times the most that `f` magnifies that."""
+    """Returns the number of points tried."""
     if not (point_sets := ladder(model.domain, model.dtype.name)):
         return 0
     comparison = compare(model, f, point_sets)
-    with np.errstate(over="ignore"):
-        gain = carried(f.program, Budget.on(model.domain, 1.0, 1.0, f.inputs)).below
-        rounding = ROUNDOFFS * np.finfo(model.dtype).eps * gain * abs(comparison.points).max(axis=1, keepdims=True)
-    if worst := comparison.worst(comparison.error - rounding - _recorded_rounding(model), tolerance):
+    if worst := comparison.worst(comparison.error - _rounding(model, f, comparison.points), tolerance):
         raise CheckFailed(f"the model is off by {worst}")
     return len(comparison.points)
-
-
-def _recorded_rounding(model: Model) -> float:
-    bound = model.metadata.get("report", {}).get("rounding_bound")
-    return bound if isinstance(bound, float) else 0.0
 
 
 def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:

@@ -1,6 +1,5 @@
 """Writing a checked ONNX file."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,6 @@ from reluc.forms.dense import dense_form
 from reluc.forms.fast import fast_form
 from reluc.forms.graph import Graph
 from reluc.forms.relu import relu_form
-from reluc.inspection import stored_bytes
 from reluc.network import Network
 from reluc.pipeline import compile
 from reluc.probes import probes
@@ -77,14 +75,15 @@ def _write(
         "error": f.error and f.error.to_json(),
         "widest": graph.widest,
     }
-    with working("checking the file"), graph.staged(path, metadata) as (model, folder):
-        comparison = compare(Model(model.SerializeToString(), folder), f, probes(f.program, box, dtype))
-        findings = {"is off by": comparison.error}
+    seen = 0.0
+
+    def check(model: Model) -> dict[str, Any]:
+        nonlocal report, seen
+        comparison = compare(model, f, probes(f.program, box, dtype))
+        findings, seen = {"is off by": comparison.error}, float(comparison.error.max())
         if net:
-            bound = rounding_bound(
-                net.trees, comparison.points, dtype, box.near_sides() if report.form == "dense" else None
-            )
-            findings["may round by"] = bound
+            shifted = box.near_sides() if report.form == "dense" else None
+            findings["may round by"] = bound = rounding_bound(net.trees, comparison.points, dtype, shifted)
             # Two digits, so that the last bits of one machine's arithmetic do not reach the file.
             report = replace(report, rounding_bound=float(f"{1.05 * bound.max():.2g}"))
         for finding, error in findings.items():
@@ -94,6 +93,8 @@ def _write(
                     f"export refused: the {dtype} file {finding} {worst}; {remedy}, give a narrower domain, "
                     "drop huge losing pieces with prune=True, or raise the tolerance"
                 )
-        model.metadata_props[0].value = json.dumps(metadata | {"report": report.to_json()})
-        size = stored_bytes(model)
-    return replace(report, dtype=dtype, rounding_error=float(comparison.error.max()), file_size=size)
+        return {"report": report.to_json()}
+
+    with working("checking the file"):
+        size = graph.write(path, metadata, check)
+    return replace(report, dtype=dtype, rounding_error=seen, file_size=size)

@@ -20,7 +20,7 @@ from reluc_runtime.sessions import has_batch_axis
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.
 
 
-def stored_bytes(model: onnx.ModelProto) -> int:
+def _stored_bytes(model: onnx.ModelProto) -> int:
     """The size of a model's file and its external data."""
     entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
     return model.ByteSize() + sum(int(entry.value) for entry in entries if entry.key == "length")
@@ -70,7 +70,7 @@ def _is_chain(model: onnx.ModelProto) -> bool:
 def _count(model: onnx.ModelProto) -> Report:
     feeds = data_inputs(model)
     fields: dict[str, Any] = {
-        "file_size": stored_bytes(model),
+        "file_size": _stored_bytes(model),
         "file_nonzeros": _nonzeros(model),
         "operators": dict(sorted(collections.Counter(node.op_type for node in model.graph.node).items())),
         "dtype": helper.tensor_dtype_to_np_dtype(feeds[0].type.tensor_type.elem_type).name,

@@ -4,18 +4,18 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from reluc_models.files import PathLike, replacing
 from reluc_runtime.arrays import Array
 from reluc_runtime.errors import Error
-from reluc_runtime.sessions import METADATA_KEY
+from reluc_runtime.sessions import METADATA_KEY, Model
 
 OPSET, IR_VERSION = 13, 7  # What every consumer that we test accepts.
 MOST_EMBEDDED_BYTES = 1900 << 20  # Protobuf stops at 2 GiB.
@@ -24,6 +24,12 @@ LEAST_EXTERNAL_BYTES = 1024
 
 def value_info(name: str, dtype: Any, shape: list[Any]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def _as_field(metadata: dict[str, Any]) -> bytes:
+    """Protobuf merges messages that follow one another, so these bytes add the metadata to a serialized model."""
+    entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=json.dumps(metadata, allow_nan=False))
+    return onnx.ModelProto(metadata_props=[entry]).SerializeToString()
 
 
 class Graph:
@@ -85,27 +91,27 @@ class Graph:
                 break
         self.outputs.append(value_info(name, dtype or self.dtype, ["N", *shape]))
 
-    def _model(self, metadata: dict[str, Any]) -> onnx.ModelProto:
+    def _serialized(self, data: Path | None) -> bytes:
+        """The model without its metadata. Writes its external data, if it has any."""
         graph = helper.make_graph(self.nodes, "reluc", [value_info("x", self.dtype, ["N", self.inputs])], self.outputs)
         opsets = [helper.make_opsetid("", OPSET)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="reluc")
-        helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, allow_nan=False)})
-        return model
+        self._store(model, data)
+        return model.SerializeToString(deterministic=True)
 
-    @contextlib.contextmanager
-    def staged(self, path: PathLike, metadata: dict[str, Any]) -> Iterator[tuple[onnx.ModelProto, Path]]:
-        """Yield the model and its folder. It takes the name `path`, as it then is, if the block ends well.
+    def write(self, path: PathLike, metadata: dict[str, Any], check: Callable[[Model], dict[str, Any]]) -> int:
+        """Write the model, if `check` raises nothing; what that returns joins the metadata. Returns the bytes written.
 
         External data is named after its content, so the old model keeps its own until the new one has replaced it.
         """
-        model, final = self._model(metadata), Path(path).resolve()
+        final = Path(path).resolve()
         data = self._data_file(final)
         fresh = data is not None and not data.exists()
         try:
-            with replacing(path) as draft:
-                self._store(model, data)
-                yield model, final.parent
-                draft.write_bytes(model.SerializeToString(deterministic=True))
+            with replacing(path) as draft, open(draft, "wb") as file:
+                content = self._serialized(data)
+                metadata = metadata | check(Model(content + _as_field(metadata), final.parent))
+                size = file.write(content) + file.write(_as_field(metadata))
         except BaseException:
             if data and fresh:
                 data.unlink(missing_ok=True)
@@ -114,6 +120,7 @@ class Graph:
             for other in final.parent.iterdir():
                 if other != data and re.fullmatch(re.escape(final.name) + r"\.[0-9a-f]{16}\.data", other.name):
                     other.unlink()
+        return size + (data.stat().st_size if data else 0)
 
     def _data_file(self, final: Path) -> Path | None:
         if sum(array.nbytes for array in self.constants.values()) <= MOST_EMBEDDED_BYTES:
@@ -127,11 +134,11 @@ class Graph:
         with contextlib.ExitStack() as stack:
             file = data and stack.enter_context(open(stack.enter_context(replacing(data)), "wb"))
             for name, array in self.constants.items():
-                if not (data and file) or array.nbytes < LEAST_EXTERNAL_BYTES:
-                    model.graph.initializer.append(numpy_helper.from_array(array, name))
-                    continue
                 kind = helper.np_dtype_to_tensor_dtype(array.dtype)
                 tensor = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+                if not (data and file) or array.nbytes < LEAST_EXTERNAL_BYTES:
+                    tensor.raw_data = array.tobytes()
+                    continue
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 for key, value in {"location": data.name, "offset": file.tell(), "length": array.nbytes}.items():
                     tensor.external_data.add(key=key, value=str(value))
