@@ -75,6 +75,12 @@ def test_a_net_pruned_on_the_simplex_refuses_what_it_no_longer_covers(tmp_path):
     assert reluc.check(f, tmp_path / "f.onnx").witnesses == 2
 
 
+def test_a_pruned_envelope_remembers_its_domain(tmp_path):
+    reluc.parse("max(x, -x, 3*x - 9)").prune((-1, 1)).save(tmp_path / "f.json")
+    with pytest.raises(reluc.Error, match="outside the domain"):
+        reluc.compile(reluc.read(tmp_path / "f.json"))([7])
+
+
 def test_real_files(corpus, rng):
     for name, most in [("gouldian4_momdp", 1400), ("dialog_18998", 10_600)]:
         f = reluc.read(corpus / "sarsop" / f"{name}.policy")["0"]

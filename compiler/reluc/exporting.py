@@ -14,8 +14,9 @@ from reluc.report import Report, describe
 from reluc.rounding import rounding_bound
 from reluc.source import Source
 from reluc.verify import compare
-from reluc_models.envelope import Envelope, precision_name
+from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
+from reluc_models.precision import precision_name
 from reluc_runtime.arrays import positive
 from reluc_runtime.errors import CheckFailed, Error, choose
 from reluc_runtime.progress import working

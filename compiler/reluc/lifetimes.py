@@ -81,19 +81,20 @@ def lifetimes(trees: Trees, textbook: bool) -> Lifetimes:
     # A link that spans layers keeps one of its ends alive: the one that serves more such links.
     fires = due[target]
     waits = ready[source] < fires
-    cost = np.append(~program.is_constant, ones) * waits.any()
-    early = np.bincount(target, waits * cost[source], len(due))[target] > np.bincount(source, waits, len(due))[source]
-    early &= waits & (cost[source] > 0)
-    dies = ready.copy()
-    dies[program.outputs] = trees.depth
-    np.maximum.at(dies, source[~early], fires[~early])
-    fires[early] = np.minimum(fires, dies[source])[early]
+    waits &= np.append(~program.is_constant, ones > 0)[source]  # A constant crosses in the bias.
+    early = np.bincount(target, waits, len(due))[target] > np.bincount(source, waits, len(due))[source]
+    early &= waits
+
+    def last_uses(links: Array | slice) -> Array:
+        last = ready.copy()
+        last[program.outputs] = trees.depth
+        np.maximum.at(last, source[links], fires[links])
+        return last
+
+    fires[early] = np.minimum(fires, last_uses(~early)[source])[early]
     if textbook:
         fires[len(fires) - len(results) :] = due[units]
-        dies = ready.copy()
-        dies[program.outputs] = trees.depth
-        np.maximum.at(dies, source, fires)
-
+    dies = last_uses(slice(None))
     born = due.copy()
     np.minimum.at(born, target, fires)
     turn = np.append(program.step, np.full(len(results), program.step[-1] + 1))[target]

@@ -137,7 +137,7 @@ def flattened(program: Program, box: Box, depth: int) -> Program:
     """The program with its tallest maxima of pieces as signed sums, so that it fits in `depth` layers."""
     sizes = abs(program.bias[program.bias != 0])
     if len(sizes) and sizes.max() > HUGE * np.quantile(sizes, 0.1):  # A piece for "never" would flatten the hull.
-        program = simplify(prune(program, box))
+        program = simplify(prune(program, Box(box.lo, box.hi))[0])
     contest, tree = Contest.of(program, box), depth_of(program)
     values, heights = program.target[contest.links[contest.offsets[:-1]]], np.full(program.size, -1)
     groups = {

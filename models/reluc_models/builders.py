@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models import algebra
-from reluc_models.envelope import Envelope, elementwise, listed, precision_of, stack
+from reluc_models.envelope import Envelope, elementwise, listed, stack
 from reluc_models.graph import Affine, the_input
+from reluc_models.precision import precision_of
 from reluc_runtime.arrays import finite, offsets_of, real, whole
 from reluc_runtime.errors import Error, show
 

@@ -1,7 +1,6 @@
 """The envelope: a function of the inputs, and the operators that combine such functions."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -18,13 +17,14 @@ from reluc_models.names import Names, checked_names, default_names
 from reluc_models.optional import require
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
+from reluc_models.precision import as_constant, precision_name, precision_of, promoted
 from reluc_models.program import Program, flatten, intervals, unflatten
 from reluc_models.pruning import prune
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array, as_points, as_result, finite, is_tensor, offsets_of, real
 from reluc_runtime.box import Box
 from reluc_runtime.cpu import load_kernels
-from reluc_runtime.errors import Error, choose, show
+from reluc_runtime.errors import Error, show
 from reluc_runtime.runner import Runner
 
 
@@ -32,10 +32,11 @@ from reluc_runtime.runner import Runner
 class Envelope:
     """A function from `inputs` numbers to `size` numbers, built from affine maps, maxima and minima.
 
-    `precision` is the type of its weights, or None while only Python numbers have gone into it. `error` is
-    how far it may be from the function that it stands for, or None if it is that function. `record` tells how
-    `fit` or `approximate` made it, or is the domain of the ONNX file that it was read from.
-    `actions`, in a policy, has the action of each piece, by the piece's number.
+    - `precision` is the type of its weights, or None while only Python numbers have gone into it.
+    - `error` is how far it may be from the function that it stands for, or None if it is that function.
+    - `record` tells how `fit` or `approximate` made it.
+    - `actions`, in a policy, has the action of each piece, by the piece's number.
+    - `domain` is set if it was pruned on one, or read from a file that has one. It then compiles only within that.
     """
 
     node: Node
@@ -46,6 +47,7 @@ class Envelope:
     error: Budget | None = None
     record: Any = None
     actions: Names = None
+    domain: Box | None = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
@@ -153,7 +155,7 @@ class Envelope:
     def _map(self, build: Callable[[Node], Node], precision: str | None = None, names: Names = None) -> "Envelope":
         error = self.error and carried(flatten(build(the_input(self.size))), self.error)
         return Envelope(
-            build(self.node), self.inputs, _promote([self.precision, precision]), self.named_inputs, names, error
+            build(self.node), self.inputs, promoted([self.precision, precision]), self.named_inputs, names, error
         )
 
     def _spread(self, size: int) -> "Envelope":
@@ -186,14 +188,14 @@ class Envelope:
         names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
         unique = names if names and len(set(names)) == len(names) else None
         part = self._map(lambda node: algebra.take(node, rows), names=unique)
-        return replace(part, actions=self.actions) if self.actions else part
+        return replace(part, actions=self.actions, domain=self.domain) if self.actions or self.domain else part
 
     def __add__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
             return combined(
                 lambda nodes: algebra.add(*nodes), align([self._spread(other.size), other._spread(self.size)])
             )
-        amount, precision = _constant(other)
+        amount, precision = as_constant(other)
         this = self._spread(np.size(amount))
         return this._map(lambda node: algebra.shift(node, amount), precision, this.named_outputs)
 
@@ -203,7 +205,7 @@ class Envelope:
                 "cannot multiply two functions of the input: the product is not piecewise linear. "
                 "Make one factor a constant, or fit a model to the product"
             )
-        factor, precision = _constant(other)
+        factor, precision = as_constant(other)
         this = self._spread(np.size(factor))
         return this._map(lambda node: algebra.scale(node, factor), precision, this.named_outputs)
 
@@ -225,10 +227,10 @@ class Envelope:
     def __truediv__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
             self.__rtruediv__(other)
-        divisor, precision = _constant(other)
+        divisor, precision = as_constant(other)
         if not np.all(divisor):
             raise Error("cannot divide an envelope by zero")
-        return replace(self * (1 / divisor), precision=_promote([self.precision, precision]))
+        return replace(self * (1 / divisor), precision=promoted([self.precision, precision]))
 
     def __rtruediv__(self, other: Any) -> NoReturn:
         raise Error("cannot divide by a function of the input: the quotient is not piecewise linear")
@@ -312,7 +314,15 @@ class Envelope:
 
     def prune(self, domain: Any = None) -> "Envelope":
         """The envelope less the pieces that provably never win on `domain`, or anywhere. Others keep their numbers."""
-        return replace(self, node=unflatten(prune(simplify(self.program), Box.of(domain, self.inputs))))
+        program, box = prune(simplify(self.program), self.box(domain))
+        return replace(self, node=unflatten(program), domain=None if box.everywhere else box)
+
+    def box(self, domain: Any) -> Box:
+        """A user's `domain`, which defaults to the envelope's own and may not leave it."""
+        box = Box.of(self.domain if domain is None else domain, self.inputs)
+        if self.domain and not self.domain.contains(box):
+            raise Error("the domain is wider than the one that this was pruned or exported for; go back to its source")
+        return replace(box, strict=True) if self.domain and self.domain.strict else box
 
     def smooth(self, tau: float | None = None, error: float | None = None) -> "Envelope":
         """Every max as a log-sum-exp at temperature `tau`, or at the highest one that adds at most `error`."""
@@ -350,33 +360,6 @@ def _unpickle(flat: Any, rest: dict[str, Any]) -> Envelope:
     return Envelope(relink(flat), **rest)
 
 
-def precision_name(dtype: Any) -> str:
-    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    return choose("dtype", {"float": "float64"}.get(name, name), ("float32", "float64"))
-
-
-def precision_of(value: Any) -> str | None:
-    """The type that a user's weights ask for. As in numpy, a Python number asks for none."""
-    if type(value) in (int, float, bool):
-        return None
-    dtype = value.dtype if sparse.issparse(value) else real(value, "weights").dtype
-    return "float32" if dtype.kind == "f" and dtype.itemsize <= 4 else "float64"
-
-
-def _promote(precisions: Sequence[str | None]) -> str | None:
-    return "float64" if "float64" in precisions else "float32" if "float32" in precisions else None
-
-
-def _constant(value: Any) -> tuple[Any, str | None]:
-    """A user's number or vector, and the type it asks for."""
-    if isinstance(value, float) and math.isfinite(value):
-        return float(value), None if type(value) is float else "float64"
-    array = finite(value, "a constant")
-    if array.ndim > 1 or not array.size:
-        raise Error(f"a constant must be a number or a vector; got shape {array.shape}")
-    return (array.item() if array.size == 1 else array), precision_of(value)
-
-
 def align(operands: Sequence[Any]) -> list[Envelope]:
     """Envelopes and constants as envelopes of the same inputs. Named inputs are matched by name."""
     envelopes = [operand for operand in operands if isinstance(operand, Envelope)]
@@ -386,7 +369,7 @@ def align(operands: Sequence[Any]) -> list[Envelope]:
     x, aligned = the_input(first.inputs), []
     for f in operands:
         if not isinstance(f, Envelope):
-            values, precision = _constant(f)
+            values, precision = as_constant(f)
             f = Envelope(algebra.constant(np.atleast_1d(values), x), first.inputs, precision)
         elif f.inputs != first.inputs:
             raise Error(f"cannot combine a function of {first.inputs} inputs with one of {f.inputs}")
@@ -411,7 +394,7 @@ def combined(build: Callable[[list[Node]], Node], operands: Sequence[Envelope]) 
         offsets = offsets_of([f.size for f in operands])
         stand_ins = [algebra.take(the_input(int(offsets[-1])), np.arange(*ends)) for ends in zip(offsets, offsets[1:])]
         error = carried(flatten(build([*stand_ins])), stacked([f.budget for f in operands]))
-    precision = _promote([f.precision for f in operands])
+    precision = promoted([f.precision for f in operands])
     return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error)
 
 

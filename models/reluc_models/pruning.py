@@ -4,7 +4,7 @@ A piece goes only on a certificate: a convex combination of kept pieces that is 
 proposes the weights, and plain arithmetic on the original pieces checks them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -141,10 +141,12 @@ def _outranked(program: Program, box: Box) -> Array:
         return (program.is_max & (program.tau == 0))[program.target] & (top < floor - 1e-9 * (abs(top) + abs(floor)))
 
 
-def prune(program: Program, box: Box) -> Program:
+def prune(program: Program, box: Box) -> tuple[Program, Box]:
+    """The smaller program, and where it holds."""
     with working("pruning"):
-        program = program.without(_outranked(program, box))
-        contest, dropped = Contest.of(program, box), np.zeros(len(program.target), bool)
+        kept = program.without(_outranked(program, box))
+        contest, dropped = Contest.of(kept, box), np.zeros(len(kept.target), bool)
         if len(contest.links):
             dropped[contest.links[~contest.kept()]] = True
-        return program.without(dropped)
+    # Without intercepts, what loses on the simplex loses on its whole cone, and so on the box that stands for it.
+    return kept.without(dropped), replace(box, strict=box.strict or (box.simplex and bool(program.bias.any())))

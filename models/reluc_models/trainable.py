@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from reluc_models import algebra
-from reluc_models.envelope import Envelope, precision_name
+from reluc_models.envelope import Envelope
 from reluc_models.graph import Affine, Groups, Input, LogSumExp, relink, unlink
+from reluc_models.precision import precision_name
 from reluc_runtime.arrays import as_result, finite, is_single, owners
 
 MOST_DENSE = 1 << 24

@@ -53,6 +53,9 @@ class Box:
     def bounded(self) -> bool:
         return bool(np.isfinite(self.lo).all() and np.isfinite(self.hi).all())
 
+    def contains(self, other: "Box") -> bool:
+        return bool((self.lo <= other.lo).all() and (other.hi <= self.hi).all()) and other.simplex >= self.strict
+
     def within(self, reach: float) -> "Box":
         """A bounded stand-in: each open side is closed at about `reach`."""
         lo = np.where(np.isinf(self.lo), np.minimum(self.hi, 0) - reach, self.lo)

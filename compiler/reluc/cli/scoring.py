@@ -12,7 +12,8 @@ from pyarrow import csv as arrow_csv
 
 from reluc.cli.options import printable
 from reluc_models.files import PathLike
-from reluc_models.formats.table import NUMBER, Table
+from reluc_models.formats.layout import NUMBER
+from reluc_models.formats.table import Table
 from reluc_models.names import default_names, find, positions
 from reluc_runtime.arrays import Array, batches
 from reluc_runtime.errors import Error, show

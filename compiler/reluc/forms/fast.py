@@ -32,11 +32,8 @@ class _Writer:
         if want.winner and plan.no_winner:
             raise Error(plan.no_winner)
         self.stages = Stages(plan, slab)
-        lookups = (
-            Lookups(plan.head, box, self.graph.dtype)
-            if target == "cpu" and box.bounded and can_index(plan.head)
-            else None
-        )
+        indexable = target == "cpu" and box.bounded and can_index(plan.head)
+        lookups = Lookups(plan.head, box, self.graph.dtype) if indexable else None
         self.lookups = lookups if lookups and lookups.pays else None
         k, d = len(plan.outputs), plan.inputs
         self.outputs: dict[str, tuple[list[int], Any]] = {"y": ([k], dtype)}
@@ -74,16 +71,12 @@ class _Writer:
     def plain_body(self, X: Tensor) -> Tensor:
         """A plain max or min, in as few nodes as can be: each one counts when there is one point."""
         ops, integers, weights = self.ops, self.graph.integers, self.stages.slabs[0].weights
-        tables = (
-            [ops.table(X, weights)]
-            if not ops.homogeneous or weights.shape[1] <= CPU_COLUMNS
-            else [
-                ops.homogeneous.then(
-                    "MatMul", ops.constant(weights).then("Slice", *map(integers, ([part.start], [part.stop], [1])))
-                )
-                for part in batches(weights.shape[1], CPU_COLUMNS)
-            ]
-        )
+        if ops.homogeneous and weights.shape[1] > CPU_COLUMNS:
+            ends = [([part.start], [part.stop], [1]) for part in batches(weights.shape[1], CPU_COLUMNS)]
+            parts = [ops.constant(weights).then("Slice", *map(integers, end)) for end in ends]
+            tables = [ops.homogeneous.then("MatMul", part) for part in parts]
+        else:
+            tables = [ops.table(X, weights)]
         first, *others = (ops.apply("max", table, axis=1, keepdims=True) for table in tables)
         y = first.then("Max", *others) if others else first
         return y if self.stages.plan.sign > 0 else y.then("Neg")

@@ -8,10 +8,12 @@ from scipy import sparse
 
 from reluc_models import algebra
 from reluc_models.budget import Budget
-from reluc_models.envelope import Envelope, precision_name
+from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text, replacing
 from reluc_models.graph import Affine, Input, LogSumExp, Matrix, Node, the_input, unlink
+from reluc_models.precision import precision_name
 from reluc_runtime.arrays import Array, finite, offsets_of, positive, real, whole
+from reluc_runtime.box import Box
 from reluc_runtime.errors import Error, choose, one_line, show
 
 VERSION = 1
@@ -52,6 +54,7 @@ def write(f: Envelope, path: PathLike) -> None:
         "outputs": f.named_outputs,
         "dtype": f.precision,
         "actions": f.actions,
+        "domain": f.domain and f.domain.to_json(),
         "error": f.error and f.error.to_json(),
         "nodes": [_describe(node, args) for node, args in unlink(f.node)],
     }
@@ -158,7 +161,10 @@ def read(path: PathLike) -> Envelope:
         root = builder.nodes[-1]
         error = Budget.from_json(data["error"], inputs, root.size) if data.get("error") else None
         actions = tuple(map(str, data["actions"])) if data.get("actions") else None
-        return Envelope(root, inputs, precision, error=error, actions=actions).named(names, data.get("outputs"))
+        domain = Box.from_json(data["domain"], inputs) if data.get("domain") else None
+        return Envelope(root, inputs, precision, error=error, actions=actions, domain=domain).named(
+            names, data.get("outputs")
+        )
     except Error:
         raise
     except KeyError as missing:

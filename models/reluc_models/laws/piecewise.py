@@ -100,7 +100,7 @@ def from_arrays(
             terms = [regions.numbers[lattice.representatives[term]] for term in lattice.terms()]
         outputs.append(_max_of_mins(affine(slopes[:, output], intercepts[:, output]), terms))
     f = stack(outputs).named(outputs=default_names("u", len(outputs)))
-    errors = abs(f.reference(points).reshape(values.shape) - values)
+    errors = abs(f(points).reshape(values.shape) - values)
     allowed = (
         max(MOST_ERROR, 100 * tolerance)
         * scales

@@ -211,7 +211,7 @@ def _as_recorded(f: Envelope, metadata: dict[str, Any]) -> Envelope:
     f = f.named(metadata.get("input_names"), metadata.get("output_names"))
     if domain.everywhere:
         return replace(f, error=next(iter(budgets), None))
-    return replace(f, error=stacked([*budgets, Budget.on(domain, 0.0, 0.0, 0 if budgets else f.size)]), record=domain)
+    return replace(f, error=stacked([*budgets, Budget.on(domain, 0.0, 0.0, 0 if budgets else f.size)]), domain=domain)
 
 
 def read(path: PathLike) -> Envelope:
