@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,17 @@ def write_files(m, d=6):
     return {name: {} for name in plain} | {name: {"combine": "max"} for name in ("msppy.csv", "cuts.json")}
 
 
+def peak(job):
+    """The most megabytes that Python and numpy hold at once in this process."""
+    tracemalloc.start()
+    job()
+    size = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return size / 1e6
+
+
 def timed(m):
-    """Seconds for each job on m pieces."""
+    """Seconds and megabytes for each job on m pieces."""
     A, b, X = problem(m, 6, n=1000, seed=7)
     files, x, f = write_files(m), reluc.inputs(6), reluc.max_affine(A, b)
     net, small = reluc.compile(f), reluc.max_affine(A[: m // 25], b[: m // 25])
@@ -64,13 +74,15 @@ def timed(m):
         "`reluc compile` of the CSV": command("compile", "f.csv", "-o", "f.onnx"),
         "`reluc check`": command("check", "f.csv", "f.onnx"),
     }
-    return {name: min(once(job), once(job)) for name, job in jobs.items()}
+    return {name: (min(once(job), once(job)), peak(job)) for name, job in jobs.items()}
 
 
 def bench_doors():
     usual, large = timed(10_000), timed(100_000)
-    for name in usual:
-        row(f"{name}: 10,000 and 100,000 pieces, d = 6", f"{usual[name]:.2g} s and {large[name]:.2g} s")
+    for name, (seconds, memory) in usual.items():
+        figure = f"{seconds:.2g} s and {large[name][0]:.2g} s"
+        figure += f"; {memory:.3g} MB and {large[name][1]:.3g} MB" * (not name.startswith("`reluc"))
+        row(f"{name}: 10,000 and 100,000 pieces, d = 6", figure)
 
 
 def bench_commands():

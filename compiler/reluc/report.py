@@ -51,7 +51,8 @@ class Report:
         layered = self.widths is not None
         lines = {
             "function": f"{self.inputs:,} inputs -> {self.outputs:,} output{'s' * (self.outputs != 1)}",
-            "pieces": self.pieces and f"{self.pieces:,}" + (f", after pruning {self.pruned:,}" if self.pruned else ""),
+            "pieces": self.pieces
+            and f"{self.pieces:,}" + (f" ({self.pruned:,} more were pruned)" if self.pruned else ""),
             "layered units": layered and bounded(self.units, self.unit_bound),
             "depth": layered and bounded(self.depth, self.depth_bound),
             "widths": self.widths and _some(self.widths),

@@ -121,8 +121,8 @@ def piecewise(
     """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
 
     A region is a pair (H, h), for H @ x <= h. Slopes are (regions, d) or (regions, outputs, d). A PPOPT solution can
-    stand for all three. Laws that agree to `tolerance`, as a share of an output's range, are merged. Outside the regions the
-    result is merely some extension; `feasibility` adds an output, "violation", that is positive there.
+    stand for all three. Laws that agree to `tolerance`, as a share of an output's range, are merged. Outside the
+    regions the result is merely some extension; `feasibility` adds an output, "violation", that is positive there.
     """
     if hasattr(regions, "critical_regions"):
         found = regions.critical_regions
