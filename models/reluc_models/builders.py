@@ -36,15 +36,17 @@ def affine(A: Any, b: Any = None) -> Envelope:
 
 def max_affine(A: Any, b: Any = None, groups: Any = None) -> Envelope:
     """`max_i A[i] @ x + b[i]`. With a group label for each piece, the max over groups of each group's min."""
-    return _extreme(1.0, affine(A, b), groups)
+    return extreme_affine(1.0, A, b, groups)
 
 
 def min_affine(A: Any, b: Any = None, groups: Any = None) -> Envelope:
     """`min_i A[i] @ x + b[i]`. With a group label for each piece, the min over groups of each group's max."""
-    return _extreme(-1.0, affine(A, b), groups)
+    return extreme_affine(-1.0, A, b, groups)
 
 
-def _extreme(sign: float, pieces: Envelope, groups: Any) -> Envelope:
+def extreme_affine(sign: float, A: Any, b: Any, groups: Any = None) -> Envelope:
+    """`max_affine` for sign 1, and `min_affine` for sign -1."""
+    pieces = affine(A, b)
     if groups is None:
         return pieces.max() if sign > 0 else pieces.min()
     if np.shape(groups) != (pieces.size,):

@@ -87,9 +87,8 @@ class Evaluator:
         head, d = plan.head, plan.inputs
         self.work = (d + 8) * len(head.b) + 8 * (len(plan.source) + plan.slots)
         self.sign, self.has_zeros = plan.sign, not head.A.all()
-        self.countable = (
-            max(plan.highest_number, len(head.b)) < 2 ** np.finfo(dtype).nmant
-        )  # The kernel counts in floats.
+        # The kernel counts in floats.
+        self.countable = max(plan.highest_number, len(head.b)) < 2 ** np.finfo(dtype).nmant
         # The most points for which a plain max or min is quickest in numpy, and with its pieces across the lanes.
         self.most_plain = self.most_across = 0
         if self.sign:
@@ -227,12 +226,9 @@ class Evaluator:
             ops = SparseOps(self.dtype) if np.isinf(x).any() else self.ops
             first = head(x) if head else stages.head(ops, x, want)
             result = stages.run(ops, x, want, first)
-            part = results[rows]
-            part[...] = (result.gradient if want.gradient else result.winner if want.winner else result.value).swapaxes(
-                0, 1
-            )
+            wanted = result.gradient if want.gradient else result.winner if want.winner else result.value
+            results[rows] = wanted.swapaxes(0, 1)
             if np.isnan(x).any() or np.isnan(result.value).any():
-                part[np.isnan(x).any(axis=1, keepdims=True) | np.isnan(result.value.T)] = (
-                    -1 if want == WINNER else np.nan
-                )
+                missing = np.isnan(x).any(axis=1, keepdims=True) | np.isnan(result.value.T)
+                results[rows][missing] = -1 if want == WINNER else np.nan
         return results

@@ -240,14 +240,15 @@ class Stages:
         self.outputs = homes.route(plan.outputs)
         self.reads_x = homes.reads_first
         self.no_numbers = np.zeros((d, 1), np.int64)
+        self._values = plan.slots + 2 * int(np.diff(plan.offsets)[plan.is_max].sum())
         self.goes_backward = len(plan.outputs) < d and (self.reads_x or len(self.tail) > 1)
         self.width = len(plan.outputs) if self.goes_backward else d
 
     def size(self, want: Want) -> int:
         """The values held for each point."""
-        plan = self.plan
-        values = plan.slots + 2 * int(np.diff(plan.offsets)[plan.is_max].sum())
-        return values * (1 + self.width) + plan.head.groups * plan.inputs if want.gradient else values
+        if not want.gradient:
+            return self._values
+        return self._values * (1 + self.width) + self.plan.head.groups * self.plan.inputs
 
     @functools.cached_property
     def identity(self) -> Array:

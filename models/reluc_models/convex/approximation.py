@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reluc_models.budget import Budget
-from reluc_models.builders import max_affine, min_affine
+from reluc_models.builders import extreme_affine
 from reluc_models.convex.gaps import Planes, sampled_gaps, vertex_count, vertex_gaps
 from reluc_models.convex.placing import Placer
 from reluc_models.convex.region import Region
@@ -152,4 +152,4 @@ def approximate(
     under, over = (span - lift, lift)[:: int(target.sign)]
     budget = replace(Budget.on(region.box, under, over), halfspaces=region.halfspaces, certified=judged.certified)
     record = Approximation(method, len(planes), float(judged.gap), judged.certified, judged.a_priori)
-    return replace((max_affine if target.sign > 0 else min_affine)(A, b), error=budget, record=record)
+    return replace(extreme_affine(target.sign, A, b), error=budget, record=record)

@@ -1,6 +1,6 @@
 """msppy's cuts: a row `alpha + a @ x >= rhs` (or <=) is the piece `rhs - a @ x`."""
 
-from reluc_models.builders import affine
+from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
@@ -22,5 +22,5 @@ def read(path: PathLike, options: Options) -> Envelope:
         raise Error("msppy's cuts have a header that names the states and rhs")
     options.require_combine()
     values, _ = table.read([*states, rhs])
-    pieces = affine(-values[:, :-1], values[:, -1]).named([table.names[i] for i in states])
-    return options.bounded(pieces.max() if options.sign > 0 else pieces.min())
+    f = extreme_affine(options.sign, -values[:, :-1], values[:, -1])
+    return options.bounded(f.named([table.names[i] for i in states]))

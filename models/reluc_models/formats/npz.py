@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reluc_models.builders import max_affine, min_affine
+from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
@@ -36,7 +36,7 @@ def read(path: PathLike, options: Options) -> Envelope:
     if "A" in arrays:
         if options.feasibility:
             raise Error("only a piecewise-affine law has a feasibility output")
-        return options.bounded((max_affine if options.sign > 0 else min_affine)(**arrays))
+        return options.bounded(extreme_affine(options.sign, **arrays))
     from reluc_models.laws.piecewise import from_arrays
 
     if options.combine or options.bound is not None:

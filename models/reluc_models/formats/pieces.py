@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reluc_models.builders import max_affine, min_affine
+from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
@@ -41,9 +41,9 @@ def read(path: PathLike, options: Options) -> Envelope:
     slopes = [i for i in columns if i != intercept]
     values, labels = table.read([*slopes, intercept], group)
     groups = None if labels is None else _groups(labels.astype(str))
-    return options.bounded(
-        (max_affine if options.sign > 0 else min_affine)(values[:, :-1], values[:, -1], groups)
-    ).named(table.names and [table.names[i] for i in slopes])
+    return options.bounded(extreme_affine(options.sign, values[:, :-1], values[:, -1], groups)).named(
+        table.names and [table.names[i] for i in slopes]
+    )
 
 
 def _groups(labels: np.ndarray) -> np.ndarray:

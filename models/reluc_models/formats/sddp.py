@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from reluc_models.builders import affine, max_affine, min_affine
+from reluc_models.builders import affine, extreme_affine
 from reluc_models.envelope import Envelope, elementwise, stack
 from reluc_models.files import PathLike
 from reluc_models.formats.native import load_json
@@ -44,7 +44,7 @@ class _Reader:
         if states.any():
             self.agreeing += int((table.diagonal() >= table.max(axis=1)).sum())
             self.opposed += int((table.diagonal() <= table.min(axis=1)).sum())
-        return (max_affine if self.options.sign > 0 else min_affine)(A, b)
+        return extreme_affine(self.options.sign, A, b)
 
     def node(self, node: dict[str, Any]) -> Envelope:
         """The cuts' envelope; for multi-cut, the worst risk-weighted sum of each realization's own."""

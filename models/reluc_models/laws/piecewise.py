@@ -16,6 +16,7 @@ from reluc_runtime.arrays import Array, finite, offsets_of, owners, positive
 from reluc_runtime.errors import Error, show_point
 from reluc_runtime.progress import working
 
+TOLERANCE = 1e-10
 STEP_ACROSS = 1e-5
 MOST_ERROR = 1e-6  # As a share of an output's scale.
 
@@ -59,10 +60,9 @@ def _violation(regions: Regions) -> Envelope:
     """At most 0 in the regions and positive outside: by the outer facets alone if the union shows no dent or hole."""
     H = regions.H / regions.half
     h = regions.h + H @ regions.centre + 10 * TOUCHING  # A point on a shared facet must not fall between two regions.
-    outer = regions.outer_rows()
     if (np.diff(regions.offsets) == 0).any():
         return affine(np.zeros((1, len(regions.half))), [-1.0])
-    exact = min_affine(H, -h, owners(regions.offsets))
+    exact, outer = min_affine(H, -h, owners(regions.offsets)), regions.outer_rows()
     hull = affine(H[outer], -h[outer]).max() if len(outer) else affine(0 * H[:1], [-1.0])
     scattered = np.random.default_rng(0).uniform(-1, 1, (4096, len(regions.half)))
     points = regions.centre + regions.half * np.vstack([regions.beyond_facets(STEP_ACROSS), scattered])
@@ -75,7 +75,7 @@ def from_arrays(
     offsets: Array,
     slopes: Array,
     intercepts: Array,
-    tolerance: float = 1e-10,
+    tolerance: float = TOLERANCE,
     feasibility: bool = False,
 ) -> Envelope:
     """Region r has the rows `offsets[r]:offsets[r + 1]` of `H @ x <= h`. Slopes are (regions, outputs, d)."""
@@ -116,7 +116,7 @@ def from_arrays(
 
 
 def piecewise(
-    regions: Any, slopes: Any = None, intercepts: Any = None, *, tolerance: float = 1e-10, feasibility: bool = False
+    regions: Any, slopes: Any = None, intercepts: Any = None, *, tolerance: float = TOLERANCE, feasibility: bool = False
 ) -> Envelope:
     """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
 
