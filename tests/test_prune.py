@@ -81,6 +81,21 @@ def test_a_pruned_envelope_remembers_its_domain(tmp_path):
         reluc.compile(reluc.read(tmp_path / "f.json"))([7])
 
 
+def test_what_is_built_from_a_pruned_envelope_keeps_its_domain():
+    f, t = reluc.parse("max(x, -x, 3*x - 9)"), reluc.inputs(1)
+    pruned = f.prune((-1, 1))
+    for built in (1 - 2 * pruned, reluc.maximum(pruned, t), f.of(pruned)):
+        assert reluc.compile(built).domain.to_json() == [[-1], [1]]
+    assert (pruned + f.prune((0, 2))).domain.to_json() == [[0], [1]]
+    assert pruned.of(reluc.clip(t, -1, 1))([7]) == 1
+    with pytest.raises(reluc.Error, match="may leave"):
+        pruned.of(2 * t)
+    with pytest.raises(reluc.Error, match="no box in common"):
+        pruned + f.prune((5, 6))
+    swapped = reluc.inputs(["b", "a"]).max().prune(([0, 2], [1, 3]))
+    assert (reluc.inputs(["a", "b"]).sum() + swapped).domain.to_json() == [[2, 0], [3, 1]]
+
+
 def test_real_files(corpus, rng):
     for name, most in [("gouldian4_momdp", 1400), ("dialog_18998", 10_600)]:
         f = reluc.read(corpus / "sarsop" / f"{name}.policy")["0"]

@@ -45,8 +45,7 @@ class Budget:
 
     def permuted(self, order: Array) -> "Budget":
         """The budget with input `order[i]` as input i."""
-        box = Box(self.box.lo[order], self.box.hi[order])
-        return replace(self, box=box, halfspaces=self.halfspaces[:, np.append(order, -1)])
+        return replace(self, box=self.box.permuted(order), halfspaces=self.halfspaces[:, np.append(order, -1)])
 
     def to_json(self) -> dict[str, Any]:
         sides = {name: [float(v) if v < np.inf else None for v in getattr(self, name)] for name in ("below", "above")}

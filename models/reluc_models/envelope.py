@@ -22,7 +22,7 @@ from reluc_models.program import Program, flatten, intervals, unflatten
 from reluc_models.pruning import prune
 from reluc_models.reference import reference
 from reluc_runtime.arrays import Array, as_points, as_result, finite, is_tensor, offsets_of, real
-from reluc_runtime.box import Box
+from reluc_runtime.box import Box, common_domain
 from reluc_runtime.cpu import load_kernels
 from reluc_runtime.errors import Error, show
 from reluc_runtime.runner import Runner
@@ -36,7 +36,7 @@ class Envelope:
     - `error` is how far it may be from the function that it stands for, or None if it is that function.
     - `record` tells how `fit` or `approximate` made it.
     - `actions`, in a policy, has the action of each piece, by the piece's number.
-    - `domain` is set if it was pruned on one, or read from a file that has one. It then compiles only within that.
+    - `domain` is set if a part was pruned on one, or read from a file that has one. It then compiles only there.
     """
 
     node: Node
@@ -154,9 +154,8 @@ class Envelope:
 
     def _map(self, build: Callable[[Node], Node], precision: str | None = None, names: Names = None) -> "Envelope":
         error = self.error and carried(flatten(build(the_input(self.size))), self.error)
-        return Envelope(
-            build(self.node), self.inputs, promoted([self.precision, precision]), self.named_inputs, names, error
-        )
+        precision = promoted([self.precision, precision])
+        return Envelope(build(self.node), self.inputs, precision, self.named_inputs, names, error, domain=self.domain)
 
     def _spread(self, size: int) -> "Envelope":
         if size == self.size or size == 1:
@@ -188,7 +187,7 @@ class Envelope:
         names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
         unique = names if names and len(set(names)) == len(names) else None
         part = self._map(lambda node: algebra.take(node, rows), names=unique)
-        return replace(part, actions=self.actions, domain=self.domain) if self.actions or self.domain else part
+        return replace(part, actions=self.actions) if self.actions else part
 
     def __add__(self, other: Any) -> "Envelope":
         if isinstance(other, Envelope):
@@ -277,6 +276,13 @@ class Envelope:
         if inner.size != self.inputs:
             raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
 
+        if self.domain:
+            lo, hi = (side[inner.program.outputs] for side in intervals(inner.program, inner.box(None)))
+            if not self.domain.contains(Box(lo, hi)):
+                raise Error(
+                    "cannot compose: the inner function may leave the domain that the outer was pruned or exported "
+                    "for; clip it, or compose with the outer function's source"
+                )
         result = inner._map(lambda node: algebra.compose(self.node, node), self.precision, self.named_outputs)
         if self.error is None:
             return result
@@ -383,6 +389,7 @@ def align(operands: Sequence[Any]) -> list[Envelope]:
             order = np.array([position[name] for name in f.input_names])
             node, error = algebra.compose(f.node, algebra.take(x, order)), f.error and f.error.permuted(order.argsort())
             f = replace(f, node=node, named_inputs=first.named_inputs, error=error)
+            f = replace(f, domain=f.domain and f.domain.permuted(order.argsort()))
         aligned.append(f)
     return aligned
 
@@ -395,7 +402,8 @@ def combined(build: Callable[[list[Node]], Node], operands: Sequence[Envelope]) 
         stand_ins = [algebra.take(the_input(int(offsets[-1])), np.arange(*ends)) for ends in zip(offsets, offsets[1:])]
         error = carried(flatten(build([*stand_ins])), stacked([f.budget for f in operands]))
     precision = promoted([f.precision for f in operands])
-    return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error)
+    domain = common_domain([f.domain for f in operands if f.domain])
+    return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error, domain=domain)
 
 
 def stack(*operands: Any) -> Envelope:

@@ -1,6 +1,6 @@
 """A box of inputs: the domain on which a network or a bound holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,10 @@ class Box:
     def contains(self, other: "Box") -> bool:
         return bool((self.lo <= other.lo).all() and (other.hi <= self.hi).all()) and other.simplex >= self.strict
 
+    def permuted(self, order: Array) -> "Box":
+        """The box with input `order[i]` as input i."""
+        return replace(self, lo=self.lo[order], hi=self.hi[order])
+
     def within(self, reach: float) -> "Box":
         """A bounded stand-in: each open side is closed at about `reach`."""
         lo = np.where(np.isinf(self.lo), np.minimum(self.hi, 0) - reach, self.lo)
@@ -101,3 +105,16 @@ class Box:
         if isinstance(data, list):
             data = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
         return Box.of(data, inputs)
+
+
+def common_domain(boxes: list[Box]) -> Box | None:
+    """Where functions that hold only on these boxes all hold; None if there are no boxes."""
+    if not boxes:
+        return None
+    meet = Box(np.max([box.lo for box in boxes], axis=0), np.min([box.hi for box in boxes], axis=0))
+    for candidate in (*boxes, meet):
+        if (candidate.lo <= candidate.hi).all() and all(
+            box.contains(candidate) and candidate.strict >= box.strict for box in boxes
+        ):
+            return candidate
+    raise Error("cannot combine functions that were pruned or exported for domains with no box in common")
