@@ -13,13 +13,13 @@ from scipy.special import logsumexp, softmax
 
 import reluc
 from cases import integer_points, random_envelope, random_pieces, tangent_planes
-from reluc_runtime import cpu
+from reluc_runtime.cpu import evaluator
 
 
 @pytest.fixture(params=["numpy", "kernel"])
 def way(request, monkeypatch):
     loaded = {np.dtype("float32"), np.dtype("float64")} if request.param == "kernel" else set()
-    monkeypatch.setattr(cpu, "_loaded", loaded)
+    monkeypatch.setattr(evaluator, "_loaded", loaded)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -155,7 +155,7 @@ def test_the_kernel_is_right_with_narrow_vectors_and_no_cache(tmp_path):
     code = (
         "import numpy as np, reluc; r = np.random.default_rng(0);"
         "A, b, X = r.random((50, 5)), r.random(50), r.random((99, 5));"
-        "f = reluc.max_affine(A, b).warm_up(); from reluc_runtime.lanes import VECTOR_BYTES; t = X @ A.T + b;"
+        "f = reluc.max_affine(A, b).warm_up(); from reluc_runtime.cpu.simd import VECTOR_BYTES; t = X @ A.T + b;"
         "print(VECTOR_BYTES, np.allclose(f(X), t.max(1)), (f.winner(X) == t.argmax(1)).all())"
     )
     (tmp_path / "file").touch()

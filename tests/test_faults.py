@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 import reluc
 from cases import random_envelope, tangent_planes
 from reluc import exporting
-from reluc_runtime import progress
+from reluc_runtime.base import progress
 
 INTERRUPTED = """
 import os, resource, signal, sys

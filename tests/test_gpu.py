@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from cases import random_envelope, random_pieces
-from reluc_runtime.tensors import DeviceEvaluator
+from reluc_runtime.staged.torch import DeviceEvaluator
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 if DEVICE.type == "cpu":

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from cases import random_pieces, tangent_planes
-from reluc_runtime import index
+from reluc_runtime.cpu import index
 
 
 def pieces(kind, rng, d):

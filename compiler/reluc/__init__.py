@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from reluc_runtime.errors import CheckFailed, Error
+from reluc_runtime.base.errors import CheckFailed, Error
 
 # Each name is imported on first use, so that `import reluc` costs nothing.
 _MODULES = {

@@ -5,7 +5,7 @@ import numpy as np
 from reluc.lifetimes import Lifetimes
 from reluc.trees import Trees
 from reluc_models.program import Program
-from reluc_runtime.arrays import ceil_log2
+from reluc_runtime.base.ragged import ceil_log2
 
 
 def depth_bound(program: Program) -> int:

@@ -11,8 +11,9 @@ from reluc_models.envelope import Envelope, align
 from reluc_models.files import PathLike
 from reluc_models.passes import simplify
 from reluc_models.pruning import Contest
-from reluc_runtime.arrays import Array, positive
-from reluc_runtime.errors import CheckFailed, Error, show_point
+from reluc_runtime.base.arguments import positive
+from reluc_runtime.base.errors import CheckFailed, Error, show_point
+from reluc_runtime.base.types import Array
 from reluc_runtime.sessions import Model, load
 
 TOLERANCE = 1e-4

@@ -17,11 +17,11 @@ from reluc.verify import compare
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
 from reluc_models.precision import precision_name
-from reluc_runtime.arrays import positive
-from reluc_runtime.errors import CheckFailed, Error, choose
-from reluc_runtime.progress import working
+from reluc_runtime.base.arguments import positive
+from reluc_runtime.base.errors import CheckFailed, Error, choose
+from reluc_runtime.base.progress import working
 from reluc_runtime.sessions import METADATA_VERSION, Model
-from reluc_runtime.stages import Want
+from reluc_runtime.staged.ops import Want
 
 
 def export(

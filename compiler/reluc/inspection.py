@@ -14,7 +14,7 @@ from reluc.report import Report
 from reluc_models import formats
 from reluc_models.files import PathLike, reading
 from reluc_models.onnx_file import data_inputs, open_model, recorded
-from reluc_runtime.errors import Error, one_line
+from reluc_runtime.base.errors import Error, one_line
 from reluc_runtime.sessions import has_batch_axis
 
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.

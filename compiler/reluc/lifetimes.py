@@ -10,7 +10,7 @@ import numpy as np
 
 from reluc.trees import Trees, operands
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,10 @@ from reluc.report import Report, describe
 from reluc.source import Source
 from reluc.trees import Trees
 from reluc_models.envelope import Envelope
-from reluc_runtime.arrays import Array, as_points, as_result, batches
-from reluc_runtime.box import Box
+from reluc_runtime.base.arguments import as_points, as_result
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
 
 BATCH_VALUES = 1 << 18
 
@@ -87,7 +89,7 @@ class Network:
 
     def to_torch(self) -> Any:
         """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight."""
-        from reluc_models.optional import require
+        from reluc_runtime.base.optional import require
 
         require("torch", "to_torch()")
         from reluc.torch_network import SparseNetwork

@@ -14,9 +14,9 @@ from reluc.trees import Trees, plant
 from reluc.verify import compare
 from reluc_models.envelope import Envelope
 from reluc_models.passes import simplify
-from reluc_runtime.arrays import whole
-from reluc_runtime.errors import CheckFailed, Error
-from reluc_runtime.progress import working
+from reluc_runtime.base.arguments import whole
+from reluc_runtime.base.errors import CheckFailed, Error
+from reluc_runtime.base.progress import working
 
 MOST_SPARE = 4096
 SHALLOW_TOLERANCE = 1e-6

@@ -18,9 +18,10 @@ from reluc.pipeline import compile
 from reluc.trees import operands
 from reluc_models.envelope import Envelope, align
 from reluc_models.files import PathLike, replacing
-from reluc_runtime.arrays import Array, finite, real
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, choose, show
+from reluc_runtime.base.arguments import finite, real
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, choose, show
+from reluc_runtime.base.types import Array
 
 KINDS = ("line", "cells", "contours", "error", "surface", "rate", "tree", "widths")
 MOST_LINES, MOST_NODES = 200, 4096

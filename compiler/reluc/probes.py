@@ -3,8 +3,8 @@
 import numpy as np
 
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array
-from reluc_runtime.box import Box
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.types import Array
 
 MOST_VALUES = 1 << 20
 FEWEST_POINTS, MOST_POINTS = 16, 512

@@ -10,8 +10,9 @@ import numpy as np
 
 from reluc.trees import Trees
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.box import Box
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
 
 BATCH_VALUES = 1 << 23
 

@@ -13,9 +13,10 @@ from scipy.spatial import ConvexHull, QhullError
 from reluc_models.passes import simplify
 from reluc_models.program import Program, leaf_range
 from reluc_models.pruning import Contest, prune
-from reluc_runtime.arrays import Array, ceil_log2
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import ceil_log2
+from reluc_runtime.base.types import Array
 
 MOST_FACES = 20_000_000
 HUGE = 1e9

@@ -7,8 +7,8 @@ from reluc_models import pruning
 from reluc_models.envelope import Envelope
 from reluc_models.passes import simplify
 from reluc_models.program import Program
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
 
 
 @dataclass(frozen=True, eq=False)

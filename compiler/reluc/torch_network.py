@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from reluc_runtime.arrays import Array, as_result, is_single
+from reluc_runtime.base.arguments import as_result, is_single
+from reluc_runtime.base.types import Array
 
 
 class SparseLinear(torch.nn.Module):

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.program import Program, Step, leaf_range
-from reluc_runtime.arrays import Array, ceil_log2, offsets_of, owners, runs, spans
-from reluc_runtime.box import Box
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, runs, spans
+from reluc_runtime.base.types import Array
 
 MOST_ORDERED = 1 << 16  # Slope entries. The order helps verifiers, and they take nothing larger.
 MODEST = 16.0  # Carrying a constant this many times the other operand costs four bits at most.

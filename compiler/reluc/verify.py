@@ -7,8 +7,8 @@ import numpy as np
 
 from reluc_models.envelope import Envelope
 from reluc_models.reference import reference
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import show_point
+from reluc_runtime.base.errors import show_point
+from reluc_runtime.base.types import Array
 
 VANISHING = 1e-12
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.graph import Affine, Input, Matrix, Max, Node, rewrite
-from reluc_runtime.arrays import Array, in_spans, offsets_of
+from reluc_runtime.base.ragged import in_spans, offsets_of
+from reluc_runtime.base.types import Array
 
 SMALL = 1024  # Up to so many entries a matrix stays dense, as numpy's overhead is far below scipy's.
 FEW_ARGS = 4

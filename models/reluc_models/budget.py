@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array, finite
-from reluc_runtime.box import Box
+from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ from reluc_models import algebra
 from reluc_models.envelope import Envelope, elementwise, listed, stack
 from reluc_models.graph import Affine, the_input
 from reluc_models.precision import precision_of
-from reluc_runtime.arrays import finite, offsets_of, real, whole
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.arguments import finite, real, whole
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.ragged import offsets_of
 
 
 def inputs(count: int | Sequence[str]) -> Envelope:

@@ -14,18 +14,20 @@ from reluc_models.budget import Budget, carried, stacked
 from reluc_models.epigraph import Epigraph, epigraph
 from reluc_models.graph import Affine, Node, relink, rewrite, the_input, unlink
 from reluc_models.names import Names, checked_names, default_names
-from reluc_models.optional import require
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
 from reluc_models.precision import as_constant, precision_name, precision_of, promoted
 from reluc_models.program import Program, flatten, intervals, unflatten
 from reluc_models.pruning import prune
 from reluc_models.reference import reference
-from reluc_runtime.arrays import Array, as_points, as_result, finite, is_tensor, offsets_of, real
-from reluc_runtime.box import Box, common_domain
-from reluc_runtime.cpu import load_kernels
-from reluc_runtime.errors import Error, show
-from reluc_runtime.runner import Runner
+from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, real
+from reluc_runtime.base.box import Box, common_domain
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.optional import require
+from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.evaluator import load_kernels
+from reluc_runtime.evaluate import Runner
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,8 +7,9 @@ from scipy import sparse
 
 from reluc_models.passes import simplify
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array, owners
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.ragged import owners
+from reluc_runtime.base.types import Array
 
 
 class Epigraph(NamedTuple):

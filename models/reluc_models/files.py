@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
 
 PathLike = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.types import Array
 
 Matrix: TypeAlias = Any  # A dense array or a scipy csr_array.
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reluc_runtime.arrays import Array
-from reluc_runtime.jit import compiled, share
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import compiled, share
 
 FAR = 1e6  # Stands for an open side, in units of the problem's own scale.
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 Names = tuple[str, ...] | None
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array, owners, runs
+from reluc_runtime.base.ragged import owners, runs
+from reluc_runtime.base.types import Array
 
 
 def _follow(parent: Array, label: Array, join: np.ufunc) -> tuple[Array, Array]:

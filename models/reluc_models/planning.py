@@ -3,7 +3,8 @@
 import numpy as np
 
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array, ceil_log2, offsets_of, owners, runs, spans
+from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, runs, spans
+from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head, Plan
 
 LEAST_FUSED = 3  # The kernel takes pieces four at a time.

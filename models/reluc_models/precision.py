@@ -6,8 +6,8 @@ from typing import Any
 
 from scipy import sparse
 
-from reluc_runtime.arrays import finite, real
-from reluc_runtime.errors import Error, choose
+from reluc_runtime.base.arguments import finite, real
+from reluc_runtime.base.errors import Error, choose
 
 
 def precision_name(dtype: Any) -> str:

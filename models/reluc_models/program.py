@@ -14,9 +14,10 @@ from scipy import sparse
 
 from reluc_models.algebra import concatenate, identity, take
 from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, the_input, walk
-from reluc_runtime.arrays import Array, in_spans, offsets_of, owners, runs, spans
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import in_spans, offsets_of, owners, runs, spans
+from reluc_runtime.base.types import Array
 
 UNNUMBERED = -1.0
 

@@ -14,9 +14,9 @@ from reluc_models import builders
 from reluc_models.algebra import matrix
 from reluc_models.envelope import Envelope, stack
 from reluc_models.files import PathLike, read_text, reading, replacing
-from reluc_runtime.arrays import Array
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import Array
 
 MOST_NESTING = 10_000
 CONSTANT = -1

@@ -10,11 +10,11 @@ import numpy as np
 
 from reluc_models.lp import FAR, Solutions, maximise
 from reluc_models.program import Program, intervals
-from reluc_runtime.arrays import Array, batches, ceil_log2, owners, runs
-from reluc_runtime.box import Box
-from reluc_runtime.cpu import best_pieces
-from reluc_runtime.progress import reached, working
-from reluc_runtime.stages import padded
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.progress import reached, working
+from reluc_runtime.base.ragged import batches, ceil_log2, owners, padded, runs
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.evaluator import best_pieces
 
 ROUNDING = 1e-12  # What a certificate may miss by, as a share of the pieces' magnitude.
 LARGE_GROUP = 128

@@ -3,7 +3,8 @@
 import numpy as np
 
 from reluc_models.graph import Affine, Input, LogSumExp, Node, walk
-from reluc_runtime.arrays import Array, batches, owners
+from reluc_runtime.base.ragged import batches, owners
+from reluc_runtime.base.types import Array
 
 BATCH_VALUES = 1 << 25
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from reluc_models.budget import Budget, carried
 from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, rewrite, walk
-from reluc_runtime.arrays import Array, batches, ceil_log2, positive
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error
-from reluc_runtime.stages import padded
+from reluc_runtime.base.arguments import positive
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import batches, ceil_log2, padded
+from reluc_runtime.base.types import Array
 
 if TYPE_CHECKING:
     from reluc_models.envelope import Envelope

@@ -10,7 +10,8 @@ from reluc_models import algebra
 from reluc_models.envelope import Envelope
 from reluc_models.graph import Affine, Groups, Input, LogSumExp, relink, unlink
 from reluc_models.precision import precision_name
-from reluc_runtime.arrays import as_result, finite, is_single, owners
+from reluc_runtime.base.arguments import as_result, finite, is_single
+from reluc_runtime.base.ragged import owners
 
 MOST_DENSE = 1 << 24
 

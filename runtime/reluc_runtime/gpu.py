@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from reluc_runtime.stages import Result
+from reluc_runtime.staged.ops import Result
 
 MOST_UNROLLED = 16  # With more inputs, float32 products go to the tensor cores.
 MOST_RESIDENT = 128  # Up to so many inputs, a block of points stays in registers.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from reluc_runtime.arrays import Array, as_points, as_result, batches
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, choose, one_line
+from reluc_runtime.base.arguments import as_points, as_result
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, choose, one_line
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
 
 METADATA_KEY = "reluc"
 METADATA_VERSION = 1

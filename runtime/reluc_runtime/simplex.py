@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from reluc_runtime.arrays import Array
-from reluc_runtime.lanes import claim
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.simd import claim
 
 FEASIBLE = 1e-13  # A violation below this, times the point's size, is rounding.
 PIVOT = 1e-11

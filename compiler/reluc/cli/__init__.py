@@ -11,7 +11,7 @@ import typer
 
 from reluc.cli import compiling, modelling, running
 from reluc.cli.options import printable
-from reluc_runtime.errors import CheckFailed, Error, one_line
+from reluc_runtime.base.errors import CheckFailed, Error, one_line
 
 app = typer.Typer(
     help="Compile max/min envelopes into exact ReLU networks, export them to ONNX and evaluate them.",

@@ -8,8 +8,8 @@ from typer import Argument, Option
 import reluc
 from reluc.cli import options as o
 from reluc_models.files import refuse_overwrite, replacing
-from reluc_runtime.errors import CheckFailed, Error
-from reluc_runtime.progress import working
+from reluc_runtime.base.errors import CheckFailed, Error
+from reluc_runtime.base.progress import working
 
 MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25  # A property is for a verifier, which reads the dense form if it can read any.
 

@@ -8,8 +8,8 @@ import reluc
 from reluc.cli import options as o
 from reluc_models.files import refuse_overwrite
 from reluc_models.names import positions
-from reluc_runtime.errors import Error, show
-from reluc_runtime.progress import working
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.progress import working
 
 
 def fit(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import reluc
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 Source = Annotated[str, Argument(help="A file of pieces, cuts, a policy, a law or a network; or a formula.")]
 ModelOrSource = Annotated[str, Argument(help="An ONNX file, or anything that compile reads.")]

@@ -9,8 +9,8 @@ from typer import Argument, Option
 import reluc
 from reluc.cli import options as o
 from reluc_models.files import refuse_overwrite, replacing
-from reluc_runtime.errors import Error
-from reluc_runtime.progress import working
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.progress import working
 
 
 def run(

@@ -15,8 +15,9 @@ from reluc_models.files import PathLike
 from reluc_models.formats.layout import NUMBER
 from reluc_models.formats.table import Table
 from reluc_models.names import default_names, find, positions
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
 from reluc_runtime.sessions import Model
 
 BLOCK_VALUES = 1 << 22

@@ -6,8 +6,8 @@ import numpy as np
 
 from reluc.forms.graph import Graph
 from reluc_models.graph import Matrix
-from reluc_runtime.arrays import Array, ceil_log2, runs
-from reluc_runtime.stages import padded
+from reluc_runtime.base.ragged import ceil_log2, padded, runs
+from reluc_runtime.base.types import Array
 
 DENSE_SHARE = 16  # A product beats gathering while at least one weight in so many is nonzero.
 

@@ -2,7 +2,7 @@
 
 from reluc.forms.graph import Graph
 from reluc.network import Network
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
 
 MOST_BYTES = 3 << 30
 

@@ -11,11 +11,12 @@ from reluc.forms.tracing import OnnxOps, Tensor
 from reluc_models.passes import simplify
 from reluc_models.planning import make_plan
 from reluc_models.program import Program
-from reluc_runtime.arrays import batches
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error
-from reluc_runtime.index import can_index
-from reluc_runtime.stages import Stages, Want
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.cpu.limits import can_index
+from reluc_runtime.staged.ops import Want
+from reluc_runtime.staged.stages import Stages
 
 BLOCK_BYTES = 1 << 23  # What a block of rows holds at once on a CPU: it should stay in the last-level cache.
 FEW_VALUES = 1 << 18  # A batch with no more needs no blocks.

@@ -13,8 +13,8 @@ import onnx
 from onnx import helper
 
 from reluc_models.files import PathLike, replacing
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array
 from reluc_runtime.sessions import METADATA_KEY, Model
 
 OPSET, IR_VERSION = 13, 7  # What every consumer that we test accepts.

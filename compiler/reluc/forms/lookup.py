@@ -4,9 +4,10 @@ import numpy as np
 from onnx import TensorProto
 
 from reluc.forms.tracing import OnnxOps, Tensor
-from reluc_runtime.box import SLACK, Box
+from reluc_runtime.base.box import SLACK, Box
+from reluc_runtime.base.ragged import padded
 from reluc_runtime.plan import Head
-from reluc_runtime.stages import Result, Want, padded
+from reluc_runtime.staged.ops import Result, Want
 
 MOST_BYTES = 24 << 20
 LEAST_GAIN = 40  # Gathering a piece costs about this many times what scanning one does.
@@ -16,7 +17,7 @@ class Lookup:
     """One group's grid as a rectangular table, a row of piece numbers for each cell."""
 
     def __init__(self, head: Head, group: int, box: Box, dtype: np.dtype) -> None:
-        from reluc_runtime.cells import Grid
+        from reluc_runtime.cpu.grid import Grid
 
         rows, d = slice(*head.offsets[group : group + 2]), len(box.lo)
         grid = best = Grid.whole(head.A[rows].astype(dtype), head.b[rows], box.lo - 2 * SLACK, box.hi + 2 * SLACK)

@@ -13,8 +13,8 @@ from reluc.forms.graph import Graph
 from reluc.trees import Trees, operands
 from reluc_models.graph import Matrix
 from reluc_models.program import Program
-from reluc_runtime.arrays import Array
-from reluc_runtime.stages import Homes
+from reluc_runtime.base.types import Array
+from reluc_runtime.staged.routing import Homes
 
 SLABS = 32
 MANY_INPUTS = 16

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from reluc.forms.columns import product
 from reluc.forms.graph import Graph
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.types import Array
 
 OPERATORS = {
     "argmax": "ArgMax",

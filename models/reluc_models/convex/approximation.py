@@ -14,9 +14,10 @@ from reluc_models.convex.placing import Placer
 from reluc_models.convex.region import Region
 from reluc_models.convex.target import Target
 from reluc_models.envelope import Envelope
-from reluc_runtime.arrays import Array, positive, whole
-from reluc_runtime.errors import Error, choose
-from reluc_runtime.progress import working
+from reluc_runtime.base.arguments import positive, whole
+from reluc_runtime.base.errors import Error, choose
+from reluc_runtime.base.progress import working
+from reluc_runtime.base.types import Array
 
 MOST_PIECES = 200_000
 MOST_VERTICES = 1_500_000

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 from reluc_models.convex.target import Target
-from reluc_runtime.arrays import Array
-from reluc_runtime.cpu import best_pieces
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.evaluator import best_pieces
 
 
 @dataclass(frozen=True, eq=False)

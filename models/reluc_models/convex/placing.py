@@ -7,8 +7,8 @@ from scipy.optimize import minimize
 
 from reluc_models.convex.gaps import Gaps, Planes, sampled_gaps, shares, vertex_count, vertex_gaps
 from reluc_models.convex.target import Target
-from reluc_runtime.arrays import Array
-from reluc_runtime.progress import reached
+from reluc_runtime.base.progress import reached
+from reluc_runtime.base.types import Array
 
 MOST_WORKING_VERTICES = 100_000
 DESCENT_VERTICES = 600_000  # The vertices that one descent may look at, over all its steps.

@@ -7,9 +7,10 @@ import numpy as np
 
 from reluc_models.envelope import Envelope
 from reluc_models.lp import deepest, extents, unit_rows
-from reluc_runtime.arrays import Array, finite, real
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.arguments import finite, real
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,10 @@ import numpy as np
 
 from reluc_models.convex.region import Region
 from reluc_models.envelope import Envelope
-from reluc_models.optional import require
-from reluc_runtime.arrays import Array, is_tensor, real
-from reluc_runtime.errors import Error, show_point
+from reluc_runtime.base.arguments import is_tensor, real
+from reluc_runtime.base.errors import Error, show_point
+from reluc_runtime.base.optional import require
+from reluc_runtime.base.types import Array
 
 STEP = 1e-6  # For differences, as a share of the region.
 NUDGES = (1e-15, 1e-12, 1e-9, 1e-6)  # How far inside to look when a boundary point gives NaN or infinity.

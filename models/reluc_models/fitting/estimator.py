@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from reluc_models.fitting.fit import fit
-from reluc_models.optional import require
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.optional import require
+from reluc_runtime.base.types import Array
 
 require("sklearn", "EnvelopeRegressor", extra="sklearn")
 

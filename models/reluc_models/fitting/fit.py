@@ -11,10 +11,11 @@ from reluc_models.envelope import Envelope
 from reluc_models.fitting.partition import SIGNS, Data, assign, descend, start
 from reluc_models.fitting.soft import descend_soft, soft_residuals
 from reluc_models.smoothing import soften
-from reluc_runtime.arrays import Array, real, whole
-from reluc_runtime.cpu import load_kernels
-from reluc_runtime.errors import Error, choose, show
-from reluc_runtime.progress import reached, working
+from reluc_runtime.base.arguments import real, whole
+from reluc_runtime.base.errors import Error, choose, show
+from reluc_runtime.base.progress import reached, working
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.evaluator import load_kernels
 
 CANDIDATES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 MOST_STARTS, FIRST_STEPS, STEPS = 16, 10, 120

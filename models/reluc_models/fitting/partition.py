@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.cpu import best_pieces
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.evaluator import best_pieces
 
 SIGNS = (1.0, -1.0)
 BATCH_VALUES = 1 << 21

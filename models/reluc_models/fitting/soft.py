@@ -3,8 +3,9 @@
 import numpy as np
 
 from reluc_models.fitting.partition import BATCH_VALUES, SIGNS, Data, assign, held
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.progress import reached
+from reluc_runtime.base.progress import reached
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
 
 WORK = 1e11  # Multiply-adds for one fit.
 MOST_STEPS = 900

@@ -8,9 +8,9 @@ from pathlib import Path
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, reading
 from reluc_models.formats.options import SIGNS, Options
-from reluc_runtime.arrays import finite
-from reluc_runtime.errors import Error, choose
-from reluc_runtime.progress import working
+from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.errors import Error, choose
+from reluc_runtime.base.progress import working
 
 MODULES = {
     "csv": "formats.pieces",

@@ -7,7 +7,7 @@ import numpy as np
 from reluc_models.builders import max_affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 
 def read(path: PathLike) -> Envelope:

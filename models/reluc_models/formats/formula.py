@@ -10,7 +10,7 @@ from reluc_models import builders
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text
 from reluc_models.names import natural_order
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 MOST_NESTING = 50_000
 MOST_INPUTS = 10_000

@@ -9,8 +9,8 @@ from reluc_models import algebra
 from reluc_models.builders import affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import Array
 
 MOST_ENTRIES = 1 << 26
 

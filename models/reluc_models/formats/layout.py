@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 NUMBER = re.compile(r"(?i)[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)")
 PLAIN = re.compile(r"(?i)[-+\u2212]?(?:(?:\d*[.,])?\d+\.?(?:e[-+]?\d+)?|nan|inf|infinity)")

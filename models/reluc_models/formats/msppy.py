@@ -6,7 +6,7 @@ from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
 from reluc_models.formats.table import Table
 from reluc_models.names import find
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
 
 
 def is_msppy(path: PathLike) -> bool:

@@ -12,9 +12,11 @@ from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike, read_text, replacing
 from reluc_models.graph import Affine, Input, LogSumExp, Matrix, Node, the_input, unlink
 from reluc_models.precision import precision_name
-from reluc_runtime.arrays import Array, finite, offsets_of, positive, real, whole
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, choose, one_line, show
+from reluc_runtime.base.arguments import finite, positive, real, whole
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, choose, one_line, show
+from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import Array
 
 VERSION = 1
 MOST_INPUTS = 1 << 20

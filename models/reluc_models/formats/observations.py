@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from reluc_models.files import PathLike, reading
 from reluc_models.formats.table import Table
 from reluc_models.names import positions
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array
 
 
 def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> tuple[Array, Array, list[str], str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reluc_models.envelope import Envelope, elementwise
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
 
 SIGNS = {"max": 1.0, "min": -1.0}
 

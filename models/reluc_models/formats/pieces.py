@@ -8,7 +8,7 @@ from reluc_models.files import PathLike
 from reluc_models.formats.options import Options
 from reluc_models.formats.table import Table
 from reluc_models.names import find
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.errors import Error, show
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
 

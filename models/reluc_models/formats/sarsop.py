@@ -9,8 +9,8 @@ from reluc_models import algebra
 from reluc_models.builders import affine
 from reluc_models.envelope import Envelope
 from reluc_models.files import PathLike
-from reluc_runtime.arrays import offsets_of
-from reluc_runtime.errors import Error, one_line, show
+from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.ragged import offsets_of
 
 MOST_ENTRIES = 1 << 26
 

@@ -9,8 +9,9 @@ from reluc_models.files import PathLike
 from reluc_models.formats.native import load_json
 from reluc_models.formats.options import Options
 from reluc_models.names import natural_order
-from reluc_runtime.arrays import Array, finite, whole
-from reluc_runtime.errors import Error, one_line, show
+from reluc_runtime.base.arguments import finite, whole
+from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.types import Array
 
 MOST_ENTRIES = 1 << 27
 HINT_CUTS = 200

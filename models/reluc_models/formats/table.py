@@ -17,9 +17,9 @@ from pyarrow import csv as arrow_csv
 
 from reluc_models.files import PathLike, open_text, reading
 from reluc_models.formats.layout import THOUSANDS, Layout, records, tidy
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error, one_line, show
-from reluc_runtime.progress import reached
+from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.progress import reached
+from reluc_runtime.base.types import Array
 
 HEAD_LINES = 200
 BLOCK_CHARACTERS = 1 << 23

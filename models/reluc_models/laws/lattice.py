@@ -11,9 +11,10 @@ from scipy import sparse
 
 from reluc_models.laws.regions import BATCH_VALUES, THIN, Regions, interior
 from reluc_models.lp import FAR, maximise
-from reluc_runtime.arrays import Array, batches, offsets_of
-from reluc_runtime.errors import Error
-from reluc_runtime.progress import reached
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.progress import reached
+from reluc_runtime.base.ragged import batches, offsets_of
+from reluc_runtime.base.types import Array
 
 
 def merged(laws: Array, tolerance: float) -> tuple[Array, Array]:

@@ -12,9 +12,11 @@ from reluc_models.laws.lattice import Lattice, factored
 from reluc_models.laws.regions import TOUCHING, Regions
 from reluc_models.lp import extents
 from reluc_models.names import default_names
-from reluc_runtime.arrays import Array, finite, offsets_of, owners, positive
-from reluc_runtime.errors import Error, show_point
-from reluc_runtime.progress import working
+from reluc_runtime.base.arguments import finite, positive
+from reluc_runtime.base.errors import Error, show_point
+from reluc_runtime.base.progress import working
+from reluc_runtime.base.ragged import offsets_of, owners
+from reluc_runtime.base.types import Array
 
 TOLERANCE = 1e-10
 STEP_ACROSS = 1e-5

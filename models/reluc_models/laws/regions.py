@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from reluc_models.lp import FAR, Solutions, deepest, maximise, unit_rows
-from reluc_runtime.arrays import Array, batches, offsets_of, owners, spans
-from reluc_runtime.errors import Error, show_point
+from reluc_runtime.base.errors import Error, show_point
+from reluc_runtime.base.ragged import batches, offsets_of, owners, spans
+from reluc_runtime.base.types import Array
 
 THIN = 1e-10  # A region with no larger ball in it has no interior.
 TOUCHING = 1e-9

@@ -12,9 +12,9 @@ import numpy as np
 
 from reluc_models.envelope import Envelope
 from reluc_models.networks.importer import from_model
-from reluc_models.optional import require
-from reluc_runtime.arrays import whole
-from reluc_runtime.errors import Error, one_line
+from reluc_runtime.base.arguments import whole
+from reluc_runtime.base.errors import Error, one_line
+from reluc_runtime.base.optional import require
 
 
 @contextlib.contextmanager

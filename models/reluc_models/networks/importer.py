@@ -18,9 +18,11 @@ from reluc_models.graph import Affine, the_input
 from reluc_models.networks.operators import OPERATORS
 from reluc_models.networks.tensor import MOST_ENTRIES, Tensor, require_size, shared
 from reluc_models.onnx_file import data_inputs, open_model, recorded, to_array
-from reluc_runtime.arrays import Array, finite, offsets_of
-from reluc_runtime.box import Box
-from reluc_runtime.errors import Error, one_line, show
+from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import Array
 
 # These only move their first input's elements, so ONNX's own implementation can run them on the indices.
 MOVING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from reluc_models.networks import windows
 from reluc_models.networks.tensor import Tensor, add, elementwise, times
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array
 
 Options = dict[str, Any]
 Value = Tensor | Array

@@ -9,8 +9,10 @@ from scipy import sparse
 
 from reluc_models import algebra
 from reluc_models.graph import Node
-from reluc_runtime.arrays import Array, finite, offsets_of
-from reluc_runtime.errors import Error
+from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import Array
 
 MOST_ENTRIES = 1 << 26
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from reluc_models.networks.tensor import Tensor, add, require_size
-from reluc_runtime.arrays import Array
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array
 
 PADDING, OVERHANG = -1, -2  # With ceil_mode a window may hang over even the padding.
 

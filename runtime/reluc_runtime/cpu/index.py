@@ -10,28 +10,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reluc_runtime.arrays import Array
+from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head
 
 if TYPE_CHECKING:
-    from reluc_runtime.cells import Grid
+    from reluc_runtime.cpu.grid import Grid
 
-AXES = 4  # The most inputs. Fewer are padded with zeros, which changes no result.
-LEAST_PIECES = 512
-MOST_GROUPS = 16
 MOST_BYTES = 128 << 20
 # Costs, in the time that the scan takes for one multiply-add.
 REFINING_COST = 800  # For each member of each cell.
 LOOKING_COST = 100  # For each member of a point's cell.
 SHARE_ON_TRIAL, SHARE_ONCE_USEFUL = 0.2, 0.4
 SAMPLE = 4096
-
-
-def can_index(head: Head) -> bool:
-    sizes = np.diff(head.offsets)
-    return (
-        head.tau is None and head.A.shape[1] <= AXES and 0 < len(sizes) <= MOST_GROUPS and sizes.mean() >= LEAST_PIECES
-    )
 
 
 def _box_around(X: Array) -> tuple[Array, Array]:
@@ -59,7 +49,7 @@ class Index:
 
     def build(self, lo: Array, hi: Array, budget: float = np.inf) -> None:
         """Start again on this box."""
-        from reluc_runtime.cells import Grid
+        from reluc_runtime.cpu.grid import Grid
 
         head, bounds = self.head, zip(self.head.offsets[:-1], self.head.offsets[1:])
         parts = [(head.A[start:stop].astype(self.dtype), head.b[start:stop]) for start, stop in bounds]

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from reluc_runtime.errors import Error
+from reluc_runtime.base.errors import Error
 
 
 def require(module: str, feature: str, extra: str = "torch") -> Any:

@@ -5,55 +5,18 @@ than inputs, backward as [slots, n, outputs].
 """
 
 import functools
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.arrays import Array, batches, ceil_log2, runs
+from reluc_runtime.base.ragged import batches, ceil_log2, padded, runs
+from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head, Plan
+from reluc_runtime.staged.ops import Ops, Result, Want
+from reluc_runtime.staged.routing import Homes, _joined, _mapped
 
 NEVER = 2**62  # The number of a member that only fills a row.
-
-
-class Ops(Protocol):
-    """What differs between array libraries. Their arrays all have `+ - * / ==` and `reshape`."""
-
-    def constant(self, array: Array) -> Any:
-        """One of the plan's arrays: floats in the working type, integers as int64."""
-
-    def apply(self, name: str, *args: Any, **options: Any) -> Any:
-        """The function of this name in the array API standard."""
-
-    def product(self, weights: Any, values: Any) -> Any:
-        """One of the plan's sparse matrices, times a two-dimensional array."""
-
-    def table(self, X: Any, weights: Array) -> Any:
-        """`(X, 1) @ weights`."""
-
-    def broadcast(self, constant: Array, X: Any) -> Any:
-        """A constant of shape [rows, 1, ...], repeated along its second axis for each point."""
-
-
-class Want(NamedTuple):
-    winner: bool = False
-    gradient: bool = False
-
-
-class Result(NamedTuple):
-    """For the head, `winner` is the winning row of its A."""
-
-    value: Any
-    winner: Any = None
-    gradient: Any = None
-
-
-def padded(offsets: Array, groups: Array, length: int = 0) -> tuple[Array, Array]:
-    """The entries of groups as a rectangle (longest, groups) in which each repeats its first; and which are real."""
-    sizes = offsets[groups + 1] - offsets[groups]
-    position = np.arange(length or sizes.max())[:, None]
-    return offsets[groups] + np.where(position < sizes, position, 0), position < sizes
 
 
 def _softened(ops: Ops, members: Any, top: Any, tau: Any, axis: int) -> tuple[Any, Any]:
@@ -61,10 +24,6 @@ def _softened(ops: Ops, members: Any, top: Any, tau: Any, axis: int) -> tuple[An
     shares = ops.apply("exp", (members - top) / tau)
     total = ops.apply("sum", shares, axis=axis, keepdims=True)
     return top + tau * ops.apply("log", total), shares / total
-
-
-def _joined(ops: Ops, parts: list[Any]) -> Any:
-    return parts[0] if len(parts) == 1 or parts[0] is None else ops.apply("concat", parts, axis=0)
 
 
 class Slab:
@@ -96,67 +55,6 @@ class Slab:
             return Result(by_group(value))
         slopes = ops.apply("matmul", ops.apply("permute_dims", shares, (1, 0, 2)), ops.constant(self.slopes))
         return Result(by_group(value), None, slopes)
-
-
-def _mapped(ops: Ops, weights: Any, values: Any, width: int) -> Any:
-    """A sparse matrix applied to the first axis of [slots, n, width]."""
-    rows, columns = weights.shape
-    return ops.product(weights, values.reshape((columns, -1))).reshape((rows, -1, width))
-
-
-@dataclass(frozen=True, eq=False)
-class Route:
-    """How to collect some slots from the arrays that hold them: rows of each array, then an order. None means all."""
-
-    parts: list[tuple[int, Array | None]]
-    order: Array | None
-    sizes: list[int]  # Of all the arrays.
-
-    def collect(self, ops: Ops, arrays: list[Any]) -> Any:
-        def taken(array: Any, rows: Array | None) -> Any:
-            return array if rows is None else ops.apply("take", array, ops.constant(rows), axis=0)
-
-        return taken(_joined(ops, [taken(arrays[home], rows) for home, rows in self.parts]), self.order)
-
-    @functools.cached_property
-    def _transposed(self) -> list[tuple[int, Any]]:
-        rows = [np.arange(self.sizes[home]) if rows is None else rows for home, rows in self.parts]
-        ends = np.cumsum([len(part) for part in rows])
-        places = np.split(np.arange(ends[-1]) if self.order is None else self.order.argsort(), ends[:-1])
-        return [
-            (home, sparse.csr_array((np.ones(len(part)), (part, columns)), (self.sizes[home], ends[-1])))
-            for (home, _), part, columns in zip(self.parts, rows, places)
-        ]
-
-    def spread(self, ops: Ops, values: Any, totals: list[Any], width: int) -> None:
-        """The transpose of `collect`: add each slot's values to its place in `totals`, where None stands for 0."""
-        for home, matrix in self._transposed:
-            part = _mapped(ops, matrix, values, width)
-            totals[home] = part if totals[home] is None else totals[home] + part
-
-
-class Homes:
-    """Which array holds each slot, and in which row."""
-
-    def __init__(self, slots: int) -> None:
-        self.home, self.row = np.full((2, slots), -1)
-        self.sizes: list[int] = []
-        self.reads_first = False
-
-    def add(self, slots: Array) -> None:
-        self.home[slots], self.row[slots] = len(self.sizes), np.arange(len(slots))
-        self.sizes.append(len(slots))
-
-    def route(self, slots: Array) -> Route:
-        def unless_all(rows: Array, size: int) -> Array | None:
-            return None if len(rows) == size and (rows == np.arange(size)).all() else rows
-
-        order = self.home[slots].argsort(kind="stable")
-        home, row = self.home[slots[order]], self.row[slots[order]]
-        bounds = runs(home).tolist()
-        self.reads_first |= bool(home[0] == 0)
-        parts = [(int(home[a]), unless_all(row[a:b], self.sizes[home[a]])) for a, b in zip(bounds, bounds[1:])]
-        return Route(parts, unless_all(order.argsort(), len(order)), self.sizes)
 
 
 class Sums:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.jit import THREADS
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import THREADS
 from reluc_runtime.plan import Head, Plan
-from reluc_runtime.stages import Result, Stages, Want
+from reluc_runtime.staged.numpy import NumpyOps, SparseOps
+from reluc_runtime.staged.ops import Result, Want
+from reluc_runtime.staged.stages import Stages
 
 LOADING_WORK = 1 << 26  # A smaller job is done in numpy before the kernel could be loaded.
 CACHE_BYTES = 8 << 20
@@ -31,7 +33,7 @@ def best_pieces(A: Array, b: Array, X: Array) -> tuple[Array, Array]:
     if len(X) * len(b) * (A.shape[1] + 8) >= LOADING_WORK:
         load_kernels()
     if X.dtype in _loaded:
-        from reluc_runtime.kernel import Kernel
+        from reluc_runtime.cpu.kernel import Kernel
 
         head = Head(A, b, np.array([0, len(b)]), np.arange(len(b)), None)
         values, rows = Kernel(Plan.of_head(head), X.dtype).winners(np.ascontiguousarray(X), with_values=True)[0].T
@@ -40,43 +42,6 @@ def best_pieces(A: Array, b: Array, X: Array) -> tuple[Array, Array]:
     table += b
     rows = table.argmax(axis=1)
     return table[np.arange(len(X)), rows], rows
-
-
-class NumpyOps:
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
-        self._constants: dict[int, Any] = {}
-
-    def constant(self, array: Any) -> Any:
-        if id(array) not in self._constants:
-            full = not isinstance(array, np.ndarray) and array.shape[0] * array.shape[1] <= 8 * array.nnz
-            value = array.toarray() if full else array
-            self._constants[id(array)] = value.astype(self.dtype, copy=False) if array.dtype.kind == "f" else value
-        return self._constants[id(array)]
-
-    def apply(self, name: str, *args: Any, **options: Any) -> Array:
-        return getattr(np, name)(*args, **options)
-
-    def product(self, weights: Any, values: Array) -> Array:
-        return self.constant(weights) @ values
-
-    def table(self, X: Array, weights: Array) -> Array:
-        table = X @ self.constant(weights)[:-1]
-        table += self.constant(weights)[-1]
-        return table
-
-    def broadcast(self, constant: Array, X: Array) -> Array:
-        return np.broadcast_to(self.constant(constant), (len(constant), len(X), *constant.shape[2:]))
-
-
-class SparseOps(NumpyOps):
-    """For points with an infinite input, which a weight of 0 must leave alone and not turn to NaN."""
-
-    def product(self, weights: Any, values: Array) -> Array:
-        return sparse.csr_array(weights, dtype=self.dtype) @ values
-
-    def table(self, X: Array, weights: Array) -> Array:
-        return self.product(weights[:-1].T, X.T).T + self.constant(weights)[-1]
 
 
 class Evaluator:
@@ -104,26 +69,27 @@ class Evaluator:
 
     @functools.cached_property
     def kernel(self) -> Any:
-        from reluc_runtime.kernel import Kernel
+        from reluc_runtime.cpu.kernel import Kernel
 
         return Kernel(self.plan, self.dtype)
 
     @functools.cached_property
     def head_kernel(self) -> Any:
         """The head alone, with its pieces numbered by row."""
-        from reluc_runtime.kernel import Kernel
+        from reluc_runtime.cpu.kernel import Kernel
 
         return Kernel(Plan.of_head(replace(self.plan.head, numbers=np.arange(len(self.plan.head.b)))), self.dtype)
 
     @functools.cached_property
     def across(self) -> Any:
-        from reluc_runtime.across import Across
+        from reluc_runtime.cpu.few_points import Across
 
         return Across(self.plan.head, self.dtype)
 
     @functools.cached_property
     def index(self) -> Any:
-        from reluc_runtime.index import Index, can_index
+        from reluc_runtime.cpu.index import Index
+        from reluc_runtime.cpu.limits import can_index
 
         return Index(self.plan.head, self.dtype, self._scan) if can_index(self.plan.head) and self.countable else None
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.stages import Stages, Want
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
+from reluc_runtime.staged.ops import Want
+from reluc_runtime.staged.stages import Stages
 
 BATCH_VALUES = 1 << 26
 FUNCTIONS = {

@@ -7,9 +7,10 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from reluc_runtime.arrays import Array, offsets_of, owners, spans
-from reluc_runtime.jit import compiled, share
-from reluc_runtime.lanes import (
+from reluc_runtime.base.ragged import offsets_of, owners, spans
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import compiled, share
+from reluc_runtime.cpu.simd import (
     TILE_BYTES,
     add,
     claim,

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from reluc_runtime.arrays import Array, batches
-from reluc_runtime.jit import THREADS, compiled, share
-from reluc_runtime.kernel import CLAIM_WORK, THREAD_WORK, aligned, tile
-from reluc_runtime.lanes import TILE_BYTES, claim, full, larger, load, store
+from reluc_runtime.base.ragged import batches
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import THREADS, compiled, share
+from reluc_runtime.cpu.kernel import CLAIM_WORK, THREAD_WORK, aligned, tile
+from reluc_runtime.cpu.simd import TILE_BYTES, claim, full, larger, load, store
 from reluc_runtime.plan import Head
 
 MOST_POINTS = 128

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from reluc_runtime.arrays import as_points, as_result, is_single, is_tensor
-from reluc_runtime.cpu import Evaluator
-from reluc_runtime.errors import Error
+from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor
+from reluc_runtime.base.errors import Error
+from reluc_runtime.cpu.evaluator import Evaluator
 from reluc_runtime.plan import Plan
 
 
@@ -53,7 +53,7 @@ class Runner:
     def _on_tensor(self, name: str, X: Any) -> Any:
         import torch
 
-        from reluc_runtime.tensors import Differentiable
+        from reluc_runtime.staged.torch import Differentiable
 
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
@@ -67,7 +67,7 @@ class Runner:
     def _on_device(self, dtype: np.dtype[Any], name: str, points: Any) -> Any:
         import torch
 
-        from reluc_runtime.tensors import DeviceEvaluator
+        from reluc_runtime.staged.torch import DeviceEvaluator
 
         if points.device.type == "cpu":
             return torch.from_numpy(getattr(self.evaluator(dtype), name)(points.detach().numpy()))

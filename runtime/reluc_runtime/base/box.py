@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from reluc_runtime.arrays import Array, real
-from reluc_runtime.errors import Error, show
+from reluc_runtime.base.arguments import real
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import Array
 
 SLACK = 1e-6
 FAR_SIDE = 4096.0

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_runtime.arrays import Array
-from reluc_runtime.index import AXES
-from reluc_runtime.jit import compiled, share
-from reluc_runtime.lanes import claim, fma
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import compiled, share
+from reluc_runtime.cpu.limits import AXES
+from reluc_runtime.cpu.simd import claim, fma
 
 BEST_FEW = 3
 BLOCK = 64

@@ -1,0 +1,1 @@
+"""A plan as steps on whole arrays, written once for numpy, torch and ONNX."""
