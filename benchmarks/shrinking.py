@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 import reluc
-from reluc_models.formats import sarsop
+from reluc_models.io import sarsop
 from timing import once, problem, race, ratio, row
 
 CORPUS = Path(os.environ.get("RELUC_CORPUS", "missing")).resolve()

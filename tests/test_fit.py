@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import reluc
-from reluc_models.formats.observations import read_observations
+from reluc_models.io.tables.observations import read_observations
 from test_approximate import bowl, quadratic
 
 

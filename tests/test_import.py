@@ -11,8 +11,8 @@ from torch import nn
 
 import reluc
 from cases import random_envelope
-from reluc_models.networks.importer import MOVING, from_model
-from reluc_models.networks.operators import OPERATORS
+from reluc_models.io.onnx.importer import MOVING, from_model
+from reluc_models.io.onnx.operators import OPERATORS
 
 VARIABLE_INPUTS = {"Add": 2, "Sub": 2, "Sum": 9, "Mean": 9, "Max": 9, "Min": 9, "Concat": 9}
 

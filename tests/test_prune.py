@@ -7,8 +7,8 @@ from scipy.optimize import linprog
 
 import reluc
 from cases import random_envelope, random_pieces
-from reluc_models import pruning
-from reluc_models.lp import maximise
+from reluc_models.ir import prune as pruning
+from reluc_models.lp.problems import maximise
 
 
 @pytest.mark.parametrize("n", [1, 2, 5, 12])

@@ -2,7 +2,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reluc
-from reluc_models.formats import table
+from reluc_models.io.tables import table
 
 CLEAN = "x,y,intercept\n1.5,0,-1\n0,-2.25,0.5\n"
 

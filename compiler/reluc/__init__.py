@@ -20,9 +20,9 @@ _MODULES = {
     "reluc.report": "Report",
     "reluc_models.builders": "clip inputs max_affine maximum min_affine minimum relu",
     "reluc_models.envelope": "Envelope stack",
-    "reluc_models.formats": "read",
-    "reluc_models.formats.formula": "parse",
-    "reluc_models.networks.from_torch": "from_torch",
+    "reluc_models.io.reading": "read",
+    "reluc_models.io.formula": "parse",
+    "reluc_models.io.onnx.from_torch": "from_torch",
     "reluc_models.properties": "read_property",
     "reluc_runtime.sessions": "Model load",
 }

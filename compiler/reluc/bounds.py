@@ -4,7 +4,7 @@ import numpy as np
 
 from reluc.lifetimes import Lifetimes
 from reluc.trees import Trees
-from reluc_models.program import Program
+from reluc_models.ir.program import Program
 from reluc_runtime.base.ragged import ceil_log2
 
 

@@ -8,9 +8,9 @@ from reluc.probes import ladder, probes
 from reluc.verify import compare
 from reluc_models.budget import Budget, carried
 from reluc_models.envelope import Envelope, align
-from reluc_models.files import PathLike
-from reluc_models.passes import simplify
-from reluc_models.pruning import Contest
+from reluc_models.io.files import PathLike
+from reluc_models.ir.prune import Contest
+from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.errors import CheckFailed, Error, show_point
 from reluc_runtime.base.types import Array

@@ -15,8 +15,8 @@ from reluc.rounding import rounding_bound
 from reluc.source import Source
 from reluc.verify import compare
 from reluc_models.envelope import Envelope
-from reluc_models.files import PathLike
-from reluc_models.precision import precision_name
+from reluc_models.io.files import PathLike
+from reluc_models.metadata import precision_name
 from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.errors import CheckFailed, Error, choose
 from reluc_runtime.base.progress import working

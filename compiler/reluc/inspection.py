@@ -11,9 +11,10 @@ from onnx import helper, numpy_helper
 
 from reluc.pipeline import compile
 from reluc.report import Report
-from reluc_models import formats
-from reluc_models.files import PathLike, reading
-from reluc_models.onnx_file import data_inputs, open_model, recorded
+from reluc_models.io.detection import is_onnx
+from reluc_models.io.files import PathLike, reading
+from reluc_models.io.onnx.file import data_inputs, open_model, recorded
+from reluc_models.io.reading import read
 from reluc_runtime.base.errors import Error, one_line
 from reluc_runtime.sessions import has_batch_axis
 
@@ -112,8 +113,8 @@ def _count(model: onnx.ModelProto) -> Report:
 
 def inspect(path: PathLike) -> Report:
     """The report of an ONNX file, counted from its graph; or that of compiling any other file."""
-    if not formats.is_onnx(path):
-        return compile(formats.read(path)).report()
+    if not is_onnx(path):
+        return compile(read(path)).report()
     with reading(path):
         model = open_model(path)
         try:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from reluc.lifetimes import Lifetimes
 from reluc.trees import Trees
-from reluc_models.program import leaf_range
+from reluc_models.ir.analysis import leaf_range
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import offsets_of, owners, runs, spans
 from reluc_runtime.base.types import Array

@@ -13,7 +13,7 @@ from reluc.source import Source
 from reluc.trees import Trees, plant
 from reluc.verify import compare
 from reluc_models.envelope import Envelope
-from reluc_models.passes import simplify
+from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.arguments import whole
 from reluc_runtime.base.errors import CheckFailed, Error
 from reluc_runtime.base.progress import working

@@ -17,7 +17,7 @@ from reluc.network import Network
 from reluc.pipeline import compile
 from reluc.trees import operands
 from reluc_models.envelope import Envelope, align
-from reluc_models.files import PathLike, replacing
+from reluc_models.io.files import PathLike, replacing
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, show

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reluc_models.program import Program
+from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array
 

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import ConvexHull, QhullError
 
-from reluc_models.passes import simplify
-from reluc_models.program import Program, leaf_range
-from reluc_models.pruning import Contest, prune
+from reluc_models.ir.analysis import leaf_range
+from reluc_models.ir.program import Program
+from reluc_models.ir.prune import Contest, prune
+from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import ceil_log2

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from reluc_models import pruning
 from reluc_models.envelope import Envelope
-from reluc_models.passes import simplify
-from reluc_models.program import Program
+from reluc_models.ir import prune as pruning
+from reluc_models.ir.program import Program
+from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from reluc_models.program import Program, Step, leaf_range
+from reluc_models.ir.analysis import leaf_range
+from reluc_models.ir.program import Program, Step
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, runs, spans
 from reluc_runtime.base.types import Array

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reluc_models.envelope import Envelope
-from reluc_models.reference import reference
+from reluc_models.expr.reference import reference
 from reluc_runtime.base.errors import show_point
 from reluc_runtime.base.types import Array
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reluc_models.program import Program
+from reluc_models.ir.program import Program
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reluc_models import algebra
 from reluc_models.envelope import Envelope, elementwise, listed, stack
-from reluc_models.graph import Affine, the_input
-from reluc_models.precision import precision_of
+from reluc_models.expr import algebra
+from reluc_models.expr.nodes import Affine, the_input
+from reluc_models.metadata import precision_of
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import offsets_of

@@ -9,17 +9,20 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
-from reluc_models import algebra, smoothing
+from reluc_models import smoothing
 from reluc_models.budget import Budget, carried, stacked
-from reluc_models.epigraph import Epigraph, epigraph
-from reluc_models.graph import Affine, Node, relink, rewrite, the_input, unlink
+from reluc_models.expr import algebra
+from reluc_models.expr.nodes import Affine, Node, relink, rewrite, the_input, unlink
+from reluc_models.expr.reference import reference
+from reluc_models.ir.analysis import intervals
+from reluc_models.ir.epigraph import Epigraph, epigraph
+from reluc_models.ir.flatten import flatten, unflatten
+from reluc_models.ir.program import Program
+from reluc_models.ir.prune import prune
+from reluc_models.ir.simplify import simplify
+from reluc_models.ir.to_plan import make_plan
+from reluc_models.metadata import as_constant, precision_name, precision_of, promoted
 from reluc_models.names import Names, checked_names, default_names
-from reluc_models.passes import simplify
-from reluc_models.planning import make_plan
-from reluc_models.precision import as_constant, precision_name, precision_of, promoted
-from reluc_models.program import Program, flatten, intervals, unflatten
-from reluc_models.pruning import prune
-from reluc_models.reference import reference
 from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, real
 from reluc_runtime.base.box import Box, common_domain
 from reluc_runtime.base.errors import Error, show
@@ -349,7 +352,7 @@ class Envelope:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the envelope as JSON, which `reluc.read` opens."""
-        from reluc_models.formats import native
+        from reluc_models.io import native
 
         native.write(self, path)
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from reluc_models import builders
-from reluc_models.algebra import matrix
 from reluc_models.envelope import Envelope, stack
-from reluc_models.files import PathLike, read_text, reading, replacing
+from reluc_models.expr.algebra import matrix
+from reluc_models.io.files import PathLike, read_text, reading, replacing
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.types import Array

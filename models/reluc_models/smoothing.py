@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reluc_models.budget import Budget, carried
-from reluc_models.graph import Affine, Input, LogSumExp, Max, Node, rewrite, walk
+from reluc_models.expr.nodes import Affine, Input, LogSumExp, Max, Node, rewrite, walk
 from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error

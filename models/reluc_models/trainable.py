@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from reluc_models import algebra
 from reluc_models.envelope import Envelope
-from reluc_models.graph import Affine, Groups, Input, LogSumExp, relink, unlink
-from reluc_models.precision import precision_name
+from reluc_models.expr import algebra
+from reluc_models.expr.nodes import Affine, Groups, Input, LogSumExp, relink, unlink
+from reluc_models.metadata import precision_name
 from reluc_runtime.base.arguments import as_result, finite, is_single
 from reluc_runtime.base.ragged import owners
 

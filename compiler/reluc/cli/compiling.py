@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import reluc
 from reluc.cli import options as o
-from reluc_models.files import refuse_overwrite, replacing
+from reluc_models.io.files import refuse_overwrite, replacing
 from reluc_runtime.base.errors import CheckFailed, Error
 from reluc_runtime.base.progress import working
 
@@ -76,7 +76,7 @@ def inspect(
     as_json: o.AsJson = False,
 ) -> None:
     """Report pieces, units, depth and size: counted in an ONNX file, or those that compiling would give."""
-    from reluc_models.formats import is_onnx
+    from reluc_models.io.detection import is_onnx
 
     with working("inspecting"):
         as_it_is = optimize and not (domain or prune or combine or select or feasibility) and depth is bound is None

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import reluc
 from reluc.cli import options as o
-from reluc_models.files import refuse_overwrite
+from reluc_models.io.files import refuse_overwrite
 from reluc_models.names import positions
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.progress import working
@@ -28,7 +28,7 @@ def fit(
     as_json: o.AsJson = False,
 ) -> None:
     """Fit an envelope to a table of data."""
-    from reluc_models.formats.observations import read_observations
+    from reluc_models.io.tables.observations import read_observations
 
     if output:
         refuse_overwrite(output, data)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import reluc
 from reluc.cli import options as o
-from reluc_models.files import refuse_overwrite, replacing
+from reluc_models.io.files import refuse_overwrite, replacing
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.progress import working
 
@@ -30,7 +30,7 @@ def run(
 ) -> None:
     """Evaluate a model at points, and write the results as CSV."""
     from reluc.cli import scoring
-    from reluc_models.formats import is_onnx
+    from reluc_models.io.detection import is_onnx
 
     with contextlib.ExitStack() as stack:
         if output or not sys.stdout.isatty():  # On one terminal, the rows and the progress line would mix.

@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from reluc.cli.options import printable
-from reluc_models.files import PathLike
-from reluc_models.formats.layout import NUMBER
-from reluc_models.formats.table import Table
+from reluc_models.io.files import PathLike
+from reluc_models.io.tables.layout import NUMBER
+from reluc_models.io.tables.table import Table
 from reluc_models.names import default_names, find, positions
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import batches

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reluc.forms.graph import Graph
-from reluc_models.graph import Matrix
+from reluc_models.expr.nodes import Matrix
 from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
 

@@ -8,9 +8,9 @@ from onnx.numpy_helper import from_array
 from reluc.forms.graph import Graph, value_info
 from reluc.forms.lookup import Lookups
 from reluc.forms.tracing import OnnxOps, Tensor
-from reluc_models.passes import simplify
-from reluc_models.planning import make_plan
-from reluc_models.program import Program
+from reluc_models.ir.program import Program
+from reluc_models.ir.simplify import simplify
+from reluc_models.ir.to_plan import make_plan
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from reluc_models.files import PathLike, replacing
+from reluc_models.io.files import PathLike, replacing
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 from reluc_runtime.sessions import METADATA_KEY, Model

@@ -11,8 +11,8 @@ import numpy as np
 from reluc.forms.columns import by_kind, product, take
 from reluc.forms.graph import Graph
 from reluc.trees import Trees, operands
-from reluc_models.graph import Matrix
-from reluc_models.program import Program
+from reluc_models.expr.nodes import Matrix
+from reluc_models.ir.program import Program
 from reluc_runtime.base.types import Array
 from reluc_runtime.staged.routing import Homes
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reluc_models.envelope import Envelope
-from reluc_models.lp import deepest, extents, unit_rows
+from reluc_models.lp.polytopes import deepest, extents, unit_rows
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, show

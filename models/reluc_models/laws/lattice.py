@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.laws.regions import BATCH_VALUES, THIN, Regions, interior
-from reluc_models.lp import FAR, maximise
+from reluc_models.lp.problems import FAR, maximise
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.progress import reached
 from reluc_runtime.base.ragged import batches, offsets_of

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from reluc_models import algebra
 from reluc_models.builders import affine, min_affine
 from reluc_models.envelope import Envelope, stack
+from reluc_models.expr import algebra
 from reluc_models.laws.lattice import Lattice, factored
 from reluc_models.laws.regions import TOUCHING, Regions
-from reluc_models.lp import extents
+from reluc_models.lp.polytopes import extents
 from reluc_models.names import default_names
 from reluc_runtime.base.arguments import finite, positive
 from reluc_runtime.base.errors import Error, show_point

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_models.lp import FAR, Solutions, deepest, maximise, unit_rows
+from reluc_models.lp.polytopes import deepest, unit_rows
+from reluc_models.lp.problems import FAR, Solutions, maximise
 from reluc_runtime.base.errors import Error, show_point
 from reluc_runtime.base.ragged import batches, offsets_of, owners, spans
 from reluc_runtime.base.types import Array

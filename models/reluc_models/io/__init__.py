@@ -1,0 +1,1 @@
+"""Reading envelopes from files. Each format is one module with a `read` function."""

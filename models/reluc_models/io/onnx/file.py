@@ -1,0 +1,49 @@
+"""Opening an ONNX file as data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from reluc_models.io.files import PathLike
+from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.types import Array
+from reluc_runtime.sessions import METADATA_KEY, parse_metadata
+
+
+def open_model(path: PathLike) -> onnx.ModelProto:
+    """The model, without its external data."""
+    try:
+        model = onnx.load_model_from_string(Path(path).read_bytes())
+    except DecodeError:
+        raise Error("not a whole ONNX model: the file is truncated or damaged") from None
+    if not (model.opset_import and model.graph.output and data_inputs(model)):
+        raise Error("not a whole ONNX model: it lacks its opset, its inputs or its outputs")
+    return model
+
+
+def data_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The graph's inputs, less the weights that old files list among them."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def recorded(model: onnx.ModelProto) -> dict[str, Any]:
+    return parse_metadata({entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY))
+
+
+def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
+    """A stored tensor. External data must lie inside the model's folder."""
+    name = show(tensor.name)
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            location = next(entry.value for entry in tensor.external_data if entry.key == "location")
+            if folder is None or not (folder / location).resolve().is_relative_to(folder):
+                raise Error(f"it is stored at {show(location)}, outside the model's folder")
+        array = numpy_helper.to_array(tensor, str(folder))
+    except Exception as cause:  # onnx raises whatever numpy or its own checker does.
+        raise Error(f"cannot read the tensor {name} of shape {list(tensor.dims)}: {one_line(cause)}") from None
+    return array.astype(np.float32) if array.dtype.kind == "V" else array  # Such as bfloat16.

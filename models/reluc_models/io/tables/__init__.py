@@ -1,0 +1,1 @@
+"""Tables of text: pieces, cuts, points and data."""

@@ -1,0 +1,26 @@
+"""msppy's cuts: a row `alpha + a @ x >= rhs` (or <=) is the piece `rhs - a @ x`."""
+
+from reluc_models.builders import extreme_affine
+from reluc_models.envelope import Envelope
+from reluc_models.io.files import PathLike
+from reluc_models.io.options import Options
+from reluc_models.io.tables.table import Table
+from reluc_models.names import find
+from reluc_runtime.base.errors import Error
+
+
+def is_msppy(path: PathLike) -> bool:
+    table = Table(path)
+    return table.indexed and find(table.names or [], "rhs") is not None
+
+
+def read(path: PathLike, options: Options) -> Envelope:
+    table = Table(path)
+    rhs = find(table.names or [], "rhs")
+    states = [i for i in range(table.width) if i != rhs and not table.is_note(i)]
+    if not table.names or rhs is None or not states:
+        raise Error("msppy's cuts have a header that names the states and rhs")
+    options.require_combine()
+    values, _ = table.read([*states, rhs])
+    f = extreme_affine(options.sign, -values[:, :-1], values[:, -1])
+    return options.bounded(f.named([table.names[i] for i in states]))

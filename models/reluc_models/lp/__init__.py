@@ -1,0 +1,1 @@
+"""Many small linear programs, and the questions about polytopes that they answer."""
