@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from cases import integer_points, random_envelope, random_pieces, tangent_planes
-from reluc import shallow
+from reluc.lower import shallow
 
 
 @pytest.mark.parametrize("d", [1, 2, 8])

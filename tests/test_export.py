@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 import reluc
 from cases import random_pieces
-from reluc.forms import graph
+from reluc.backends import builder
 from reluc_runtime import sessions
 
 LINEAR = {"MatMul", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Transpose"}
@@ -105,7 +105,7 @@ def test_a_huge_dense_form_is_refused_with_its_size(path, rng):
 
 
 def test_external_data_is_replaced_with_its_model(path, rng, monkeypatch):
-    monkeypatch.setattr(graph, "MOST_EMBEDDED_BYTES", 100)
+    monkeypatch.setattr(builder, "MOST_EMBEDDED_BYTES", 100)
     X = rng.normal(size=(4, 3))
     for _ in range(2):
         f = reluc.max_affine(*random_pieces(rng, 200, 3))

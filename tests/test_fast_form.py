@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from cases import random_envelope, random_pieces, tangent_planes
-from reluc.forms import fast
+from reluc.backends import fast
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from scipy.optimize import linprog
 
 import reluc
 from cases import random_envelope, tangent_planes
-from reluc import exporting
+from reluc import pipeline
 from reluc_runtime.base import progress
 
 INTERRUPTED = """
 import os, resource, signal, sys
 from reluc.cli import main
-from reluc.forms import graph
-graph.MOST_EMBEDDED_BYTES = int(sys.argv.pop())
+from reluc.backends import builder
+builder.MOST_EMBEDDED_BYTES = int(sys.argv.pop())
 fault, replace = sys.argv.pop(), os.replace
 if fault == "full disk":
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -33,7 +33,7 @@ main()
 @pytest.mark.parametrize("embedded", [10**9, 10])
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "full disk"])
 def test_an_interrupted_export_leaves_the_previous_model_whole(fault, embedded, tmp_path, rng, monkeypatch):
-    monkeypatch.setattr("reluc.forms.graph.MOST_EMBEDDED_BYTES", embedded)
+    monkeypatch.setattr("reluc.backends.builder.MOST_EMBEDDED_BYTES", embedded)
     old, new = (reluc.max_affine(*tangent_planes(rng, 60, 2)) for _ in range(2))
     reluc.export(old, tmp_path / "f.onnx", form="dense")
     new.save(tmp_path / "new.json")
@@ -62,7 +62,7 @@ def test_a_truncated_model_gets_a_clear_error(opener, tmp_path):
 @pytest.mark.parametrize("form", ["relu", "dense"])
 @pytest.mark.parametrize("fault", ["flipped sign", "changed bias"])
 def test_the_self_check_catches_a_wrong_weight(form, fault, tmp_path, rng, monkeypatch):
-    build = getattr(exporting, f"{form}_form")
+    build = getattr(pipeline, f"{form}_form")
 
     def faulty(*args):
         graph = build(*args)
@@ -75,7 +75,7 @@ def test_the_self_check_catches_a_wrong_weight(form, fault, tmp_path, rng, monke
             weights.flat[0] += 0.01
         return graph
 
-    monkeypatch.setattr(exporting, f"{form}_form", faulty)
+    monkeypatch.setattr(pipeline, f"{form}_form", faulty)
     with pytest.raises(reluc.CheckFailed, match="is off by"):
         reluc.export(reluc.max_affine(*tangent_planes(rng, 16, 2)), tmp_path / "f.onnx", form=form)
     assert not os.listdir(tmp_path)

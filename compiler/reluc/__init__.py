@@ -7,12 +7,11 @@ from reluc_runtime.base.errors import CheckFailed, Error
 
 # Each name is imported on first use, so that `import reluc` costs nothing.
 _MODULES = {
-    "reluc.checking": "check",
-    "reluc.exporting": "export",
+    "reluc.checks.files": "check",
     "reluc.inspection": "inspect",
     "reluc.network": "Network",
-    "reluc.pipeline": "compile",
-    "reluc.plotting": "plot",
+    "reluc.pipeline": "compile export",
+    "reluc.plotting.figure": "plot",
     "reluc_models.convex.approximation": "approximate",
     "reluc_models.fitting.estimator": "EnvelopeRegressor",
     "reluc_models.fitting.fit": "fit",

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from reluc.lower.trees import Trees
 from reluc.report import Report, describe
 from reluc.source import Source
-from reluc.trees import Trees
 from reluc_models.envelope import Envelope
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
@@ -92,7 +92,7 @@ class Network:
         from reluc_runtime.base.optional import require
 
         require("torch", "to_torch()")
-        from reluc.torch_network import SparseNetwork
+        from reluc.backends.torch import SparseNetwork
 
         return SparseNetwork(self.layers)
 

@@ -47,7 +47,7 @@ def compile(
         if vnnlib is None:
             report = reluc.export(f, output, form or "relu", domain=o.parse_domain(domain), **settings, **choices)
         else:
-            from reluc.forms.dense import dense_weights
+            from reluc.backends.dense import dense_weights
 
             if domain is not None:
                 raise Error("--property takes the domain from the property's input box; leave --domain out")

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from onnx.numpy_helper import from_array
 
-from reluc.forms.graph import Graph, value_info
-from reluc.forms.lookup import Lookups
-from reluc.forms.tracing import OnnxOps, Tensor
+from reluc.backends.builder import Graph, value_info
+from reluc.backends.lookup import Lookups
+from reluc.backends.ops import OnnxOps, Tensor
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_models.ir.to_plan import make_plan

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from reluc.forms.tracing import OnnxOps, Tensor
+from reluc.backends.ops import OnnxOps, Tensor
 from reluc_runtime.base.box import SLACK, Box
 from reluc_runtime.base.ragged import padded
 from reluc_runtime.plan import Head

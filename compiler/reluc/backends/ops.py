@@ -4,8 +4,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from reluc.forms.columns import product
-from reluc.forms.graph import Graph
+from reluc.backends.builder import Graph
+from reluc.backends.columns import product
 from reluc_runtime.base.types import Array
 
 OPERATORS = {

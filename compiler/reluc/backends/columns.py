@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reluc.forms.graph import Graph
+from reluc.backends.builder import Graph
 from reluc_models.expr.nodes import Matrix
 from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from reluc.lifetimes import Lifetimes
-from reluc.trees import Trees
+from reluc.lower.schedule import Lifetimes
+from reluc.lower.trees import Trees
 from reluc_models.ir.program import Program
 from reluc_runtime.base.ragged import ceil_log2
 

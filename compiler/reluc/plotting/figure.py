@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from reluc.lower.trees import operands
 from reluc.network import Network
 from reluc.pipeline import compile
-from reluc.trees import operands
 from reluc_models.envelope import Envelope, align
 from reluc_models.io.files import PathLike, replacing
 from reluc_runtime.base.arguments import finite, real

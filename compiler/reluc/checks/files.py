@@ -1,11 +1,12 @@
 """Checking any ONNX file against an envelope: on a sample, and at a witness for every piece that can win."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from reluc.probes import ladder, probes
-from reluc.verify import compare
+from reluc.checks.compare import compare
+from reluc.checks.probes import ladder, probes
+from reluc.checks.witnesses import _witnesses
 from reluc_models.budget import Budget, carried
 from reluc_models.envelope import Envelope, align
 from reluc_models.io.files import PathLike
@@ -37,23 +38,6 @@ class Check:
             else f"a witness for each of the {self.witnesses:,} pieces that can lead in their max"
         )
         return f"the largest error is {self.error:.2g} at {self.points:,} points, with {probed}"
-
-
-def _witnesses(contest: Contest) -> tuple[Array, Array, Array]:
-    """For each piece that can win in its own max: its row, the point at which it leads the most, and that lead.
-
-    On an open domain they are sought nearby first, where rounding is smallest.
-    """
-    everyone = asked = np.arange(len(contest.links))
-    found = []
-    for box in [contest.box.within(2 * contest.reach), contest.box][: 1 if contest.box.bounded else 2]:
-        solutions, points = replace(contest, box=box).leads(asked, everyone)
-        wins = solutions.values > 0
-        found.append((contest.rows[asked[wins]], points[wins], solutions.values[wins]))
-        if not len(asked := asked[~wins]):
-            break
-    rows, points, leads = map(np.concatenate, zip(*found))
-    return rows, points, leads
 
 
 @np.errstate(over="ignore", invalid="ignore")

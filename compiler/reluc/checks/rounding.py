@@ -8,7 +8,7 @@ and sqrt n of its result.
 
 import numpy as np
 
-from reluc.trees import Trees
+from reluc.lower.trees import Trees
 from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import batches

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reluc.lifetimes import Lifetimes
-from reluc.trees import Trees
+from reluc.lower.schedule import Lifetimes
+from reluc.lower.trees import Trees
 from reluc_models.ir.analysis import leaf_range
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import offsets_of, owners, runs, spans

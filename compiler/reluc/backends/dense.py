@@ -1,6 +1,6 @@
 """The `dense` form: the layers themselves, as the chain of Gemm and Relu that verifiers and MILP tools read."""
 
-from reluc.forms.graph import Graph
+from reluc.backends.builder import Graph
 from reluc.network import Network
 from reluc_runtime.base.errors import Error
 

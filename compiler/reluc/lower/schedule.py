@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc.trees import Trees, operands
+from reluc.lower.trees import Trees, operands
 from reluc_models.ir.program import Program
 from reluc_runtime.base.types import Array
 

@@ -8,9 +8,9 @@ import functools
 
 import numpy as np
 
-from reluc.forms.columns import by_kind, product, take
-from reluc.forms.graph import Graph
-from reluc.trees import Trees, operands
+from reluc.backends.builder import Graph
+from reluc.backends.columns import by_kind, product, take
+from reluc.lower.trees import Trees, operands
 from reluc_models.expr.nodes import Matrix
 from reluc_models.ir.program import Program
 from reluc_runtime.base.types import Array

@@ -1,0 +1,1 @@
+"""What a compiled envelope is written as: the ONNX forms, and a torch module."""

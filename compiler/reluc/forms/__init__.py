@@ -1,1 +1,0 @@
-"""The ONNX forms, and the graph builder that they share."""

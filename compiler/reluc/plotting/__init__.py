@@ -1,0 +1,1 @@
+"""Pictures of envelopes and networks."""
