@@ -16,6 +16,11 @@ def rng():
 
 
 @pytest.fixture
+def path(tmp_path):
+    return tmp_path / "f.onnx"
+
+
+@pytest.fixture
 def corpus():
     if not os.environ.get("RELUC_CORPUS"):
         pytest.skip("RELUC_CORPUS does not name a folder of real files")

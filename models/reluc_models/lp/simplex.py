@@ -24,7 +24,7 @@ def solve(
     bases: Array,
     multipliers: Array,
 ) -> None:
-    """See `reluc_models.lp.polytopes.maximise`. `columns` is G transposed. A basis holds rows, or -1 for a side of the box."""
+    """See `problems.maximise`. `columns` is G transposed. A basis holds rows, or -1 for a side of the box."""
     n, room = C.shape[1], 4096
     inverse, rhs, y, w, row, z = np.empty((n, n)), np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     working, ids, excess = np.empty((room, n + 1)), np.empty(room, np.int64), np.empty(STRETCH)

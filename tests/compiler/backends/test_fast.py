@@ -1,0 +1,86 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import reluc
+from reluc.backends import fast
+from support.cases import random_envelope, random_pieces, tangent_planes
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(fast, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(fast, "GPU_SLAB", 8)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize("seed", range(25))
+def test_the_fast_form_equals_the_envelope_exactly(seed, target, path):
+    f, X, y = random_envelope(seed)
+    winner = f.runner.plan.no_winner is None
+    dtype = ["float32", "float64"][seed // 2 % 2]
+    reluc.export(f, path, form="fast", dtype=dtype, target=target, winner=winner, gradient=True)
+    onnx.checker.check_model(path, full_check=True)
+    model = reluc.load(path)
+    assert_array_equal(model(X), y)
+    X[1, 0] = np.nan
+    off_ties = X + np.random.default_rng(seed).random(X.shape)
+    assert_allclose(model.gradient(off_ties), f.gradient(off_ties))
+    for points in (X, X[:3]):
+        results = dict(
+            zip(
+                [output.name for output in model.session.get_outputs()],
+                model.session.run(None, {"x": points.astype(dtype)}),
+            )
+        )
+        assert_array_equal(results["y"].squeeze(), f(points))
+        if winner:
+            assert_array_equal(results["winner"].squeeze(), f.winner(points))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize("extra", [False, True])
+def test_any_batch_size(target, extra, path, rng):
+    A, b = random_pieces(rng, 21, 3)
+    reluc.export(reluc.min_affine(A, b), path, form="fast", target=target, winner=extra, gradient=extra)
+    session = onnxruntime.InferenceSession(path)
+    for n in (0, 1, 4, 5, 31, 32, 33, 64, 1001):
+        X = rng.normal(size=(n, 3))
+        assert_allclose(session.run(["y"], {"x": X})[0], (X @ A.T + b).min(axis=1, keepdims=True))
+    report = reluc.inspect(path)
+    assert (report.pieces, report.outputs, report.units) == (21, 1, 0)
+    assert target == "cpu" or not {"Scan", "If", "Loop", "Shape"} & set(report.operators)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_log_sum_exp(target, path, rng):
+    f = reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 5, 40)).smooth(0.1)
+    reluc.export(f, path, form="fast", target=target, gradient=True)
+    X = rng.normal(size=(70, 3))
+    assert_allclose(reluc.load(path)(X), f.reference(X))
+    assert_allclose(reluc.load(path).gradient(X), f.gradient(X), atol=1e-12)
+
+
+@pytest.mark.parametrize(("d", "dtype", "floor"), [(1, "float64", None), (2, "float32", None), (3, "float32", -9.0)])
+def test_with_a_domain_the_index_gives_the_right_value_or_nan(d, dtype, floor, path, rng):
+    f = reluc.max_affine(*tangent_planes(rng, 4000, d))
+    f = f if floor is None else reluc.minimum(-floor, -f)
+    reluc.export(f, path, form="fast", dtype=dtype, domain=(-1, 1), winner=True, gradient=True)
+    X = np.vstack([rng.uniform(-1.2, 1.2, (500, d)), np.full((3, d), [[1 + 9e-7], [np.nan], [1e30]])]).astype(dtype)
+    y, winner, gradient = (array[:, 0] for array in onnxruntime.InferenceSession(path).run(None, {"x": X}))
+    inside, known = (abs(X) <= 1 + 1e-6).all(axis=1), ~np.isnan(y)
+    assert known[inside].all() and not known.all()
+    assert_allclose(y[known], f.reference(X[known]), atol=1e-6)
+    assert_array_equal(winner[~known], -1)
+    assert (winner[known] == f.winner(X[known])).mean() > 0.99
+    assert_allclose(gradient[known], f.gradient(X[known]), atol=0.2)
+
+
+def test_extra_outputs_are_refused_where_there_are_none(path):
+    x = reluc.inputs(2)
+    with pytest.raises(reluc.Error, match='form="fast"'):
+        reluc.export(x.max(), path, winner=True)
+    with pytest.raises(reluc.Error, match="sum"):
+        reluc.export(abs(x).sum(), path, form="fast", winner=True)

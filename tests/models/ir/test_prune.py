@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
+
+import reluc
+from reluc_models.ir import prune as pruning
+from support.cases import random_envelope, random_pieces
+
+
+@pytest.mark.parametrize("domain", [None, (-1, 1), (0, np.inf), "simplex"])
+@pytest.mark.parametrize(("d", "scale"), [(1, 1), (2, 1e6), (4, 1e-3)])
+def test_exactly_the_pieces_that_can_win_stay(domain, d, scale, rng):
+    A, b = random_pieces(rng, 60, d)
+    bounds = [{None: (None, None), "simplex": (0, 1)}.get(domain, domain)] * d + [(None, 1)]
+    simplex = {"A_eq": [[1] * d + [0]], "b_eq": [1]} if domain == "simplex" else {}
+    leads = [
+        -linprog(
+            -np.eye(d + 1)[d],
+            np.delete(np.c_[A - A[j], np.ones(60)], j, 0),
+            np.delete(b[j] - b, j),
+            bounds=bounds,
+            **simplex,
+        ).fun
+        for j in range(60)
+    ]
+    assert reluc.max_affine(A * scale, b * scale).prune(domain).pieces == sum(lead > 1e-9 for lead in leads)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pruning_keeps_nested_envelopes(seed):
+    f, X, y = random_envelope(seed, steps=10)
+    domain = (-4, 4) if seed % 4 < 2 else None
+    assert_array_equal(f.prune(domain)(X), y)
+    assert_array_equal(reluc.compile(f, domain, prune=True)(X), y)
+    assert_allclose(f.smooth(0.5).prune(domain)(X), f.smooth(0.5)(X), atol=1e-9)
+
+
+def test_losers_go_at_every_level_and_winners_keep_their_numbers():
+    f = reluc.parse("max(x - 9, min(x, 5, 2*x + 3), -1e30, min(x - 4, -7), -x, 0)")
+    assert (f.pieces, f.prune((-1, 1)).pieces) == (9, 3)
+    assert_array_equal(f.prune((-1, 1)).winner([[-0.5], [0.5]]), [7, 1])
+    assert reluc.compile(f, (-1, 1), prune=True).report().pruned == 6
+
+
+def test_a_tiny_cell_stays_and_so_does_an_undecided_piece(monkeypatch):
+    f = reluc.parse("max(x, -x, 1e-10, x/2 - 1)")
+    assert f.prune().pieces == 3
+    real = pruning.maximise
+    monkeypatch.setattr(
+        pruning, "maximise", lambda *args: (found := real(*args))._replace(multipliers=0 * found.multipliers)
+    )
+    assert f.prune().pieces == 4
+
+
+def test_a_net_pruned_on_the_simplex_refuses_what_it_no_longer_covers(tmp_path):
+    f = reluc.parse("max(x, y, 0.4)")
+    reluc.export(f, tmp_path / "f.onnx", domain="simplex", prune=True)
+    assert reluc.load(tmp_path / "f.onnx")([0.5, 0.5]) == 0.5
+    with pytest.raises(reluc.Error, match="sum to 1"):
+        reluc.load(tmp_path / "f.onnx")([0.1, 0.1])
+    assert reluc.check(f, tmp_path / "f.onnx").witnesses == 2
+
+
+def test_a_pruned_envelope_remembers_its_domain(tmp_path):
+    reluc.parse("max(x, -x, 3*x - 9)").prune((-1, 1)).save(tmp_path / "f.json")
+    with pytest.raises(reluc.Error, match="outside the domain"):
+        reluc.compile(reluc.read(tmp_path / "f.json"))([7])
+
+
+def test_what_is_built_from_a_pruned_envelope_keeps_its_domain():
+    f, t = reluc.parse("max(x, -x, 3*x - 9)"), reluc.inputs(1)
+    pruned = f.prune((-1, 1))
+    for built in (1 - 2 * pruned, reluc.maximum(pruned, t), f.of(pruned)):
+        assert reluc.compile(built).domain.to_json() == [[-1], [1]]
+    assert (pruned + f.prune((0, 2))).domain.to_json() == [[0], [1]]
+    assert pruned.of(reluc.clip(t, -1, 1))([7]) == 1
+    with pytest.raises(reluc.Error, match="may leave"):
+        pruned.of(2 * t)
+    with pytest.raises(reluc.Error, match="no box in common"):
+        pruned + f.prune((5, 6))
+    swapped = reluc.inputs(["b", "a"]).max().prune(([0, 2], [1, 3]))
+    assert (reluc.inputs(["a", "b"]).sum() + swapped).domain.to_json() == [[2, 0], [3, 1]]
+
+
+def test_real_files(corpus, rng):
+    for name, most in [("gouldian4_momdp", 1400), ("dialog_18998", 10_600)]:
+        f = reluc.read(corpus / "sarsop" / f"{name}.policy")["0"]
+        pruned, B = f.prune("simplex"), rng.dirichlet(np.full(f.inputs, 0.3), 5000)
+        assert pruned.pieces <= most
+        assert_allclose(pruned(B), f(B), rtol=1e-12)
+    path = corpus / "sddp_jl" / "docs_convex.cuts.json"
+    states = [cut["state"]["x"] for cut in json.loads(path.read_text())[0]["single_cuts"]]
+    assert reluc.read(path, combine="max").prune((min(states), max(states))).pieces == 7
+
+
+@pytest.mark.parametrize(
+    ("formula", "domain", "point", "value"),
+    [("max(1e4*x, -1e4*x, 0.5)", (-1e9, 1e9), [0], 0.5), ("max(1e8*x, -1e8*x, 1e-6*y - 1)", None, [0, 1e7], 9)],
+)
+def test_large_values_elsewhere_excuse_no_loss_here(formula, domain, point, value):
+    assert reluc.parse(formula).prune(domain)(point) == pytest.approx(value)
