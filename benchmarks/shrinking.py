@@ -44,7 +44,7 @@ def bench_pruning():
     reluc.max_affine(*problem(9, 2)[:2]).warm_up().prune()
     for name, target in [("gouldian4_momdp", "1,400"), ("dialog_18998", "about 10,500")]:
         f = sarsop.read(CORPUS / "sarsop" / f"{name}.policy")["0"]
-        A, winners = (g.runner.plan.head.A for g in (f, f.prune("simplex")))
+        A, winners = (g.plan.head.A for g in (f, f.prune("simplex")))
         ours, peer = once(lambda f=f: f.prune("simplex")), highs_a_piece(winners, A[len(A) // 2 :][:SAMPLE])
         row(f"{name}: pieces after pruning {f.pieces:,} on the simplex", f"{f.prune('simplex').pieces:,}", target)
         ratio(

@@ -12,10 +12,11 @@ from onnx import helper, numpy_helper
 from reluc.pipeline import compile
 from reluc.report import Report
 from reluc_models.io.detection import is_onnx
-from reluc_models.io.files import PathLike, reading
+from reluc_models.io.files import reading
 from reluc_models.io.onnx.file import data_inputs, open_model, recorded
 from reluc_models.io.reading import read
 from reluc_runtime.base.errors import Error, one_line
+from reluc_runtime.base.types import PathLike
 from reluc_runtime.sessions import has_batch_axis
 
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.

@@ -2,9 +2,10 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from reluc.lower.trees import Trees
 from reluc.report import Report, describe
@@ -12,31 +13,50 @@ from reluc.source import Source
 from reluc_models.envelope import Envelope
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
-from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.errors import ensure
+from reluc_runtime.base.optional import require
+from reluc_runtime.base.printing import input_labels, listing, sum_text
+from reluc_runtime.base.ragged import batches, offsets_of
+from reluc_runtime.base.types import Array, Numbers
+
+if TYPE_CHECKING:
+    import networkx
+
+    from reluc.backends.torch import SparseNetwork
 
 BATCH_VALUES = 1 << 18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """Sparse layers with a ReLU after all but the last, equal to `envelope` on `domain`."""
+    """Sparse layers with a ReLU after all but the last, equal to `envelope` on `domain`. `compile` makes one.
+
+    Printed, it lists its units: `h2_0` is unit 0 of hidden layer 2.
+
+    Attributes:
+        trees: The comparisons that it was built from. They print too.
+        unit_bound: The most units that its envelope may take.
+        depth_bound: The most hidden layers.
+
+    >>> print(reluc.compile(reluc.parse("max(x, 1)")))
+    h1_0 = relu(-1 + x)
+    output 0 = 1 + h1_0
+    """
 
     source: Source
     trees: Trees
-    matrices: list[Any]  # Each over (1, the layer before).
+    matrices: list[sparse.csr_array]  # Each is over (1, the layer before), so its column 0 is its bias.
     unit_bound: int
     depth_bound: int
 
-    def __repr__(self) -> str:
-        return f"<Network: {self.units} units, depth {self.depth}>"
-
     @property
     def envelope(self) -> Envelope:
+        """The function that it equals."""
         return self.source.envelope
 
     @property
     def domain(self) -> Box:
+        """Where it equals that function. Its `lo` and `hi` are infinite where it is open."""
         return self.source.domain
 
     @property
@@ -46,67 +66,120 @@ class Network:
 
     @property
     def units(self) -> int:
+        """The ReLUs in all the hidden layers."""
         return sum(self.widths)
 
     @property
     def depth(self) -> int:
+        """The number of hidden layers."""
         return len(self.matrices) - 1
 
     @property
     def error_bound(self) -> float:
+        """How far the envelope may be from the function that it stands for. Compiling adds nothing to that."""
         return self.envelope.error_bound
 
     @functools.cached_property
-    def layers(self) -> list[tuple[Any, Array]]:
+    def layers(self) -> list[tuple[sparse.csr_array, Array]]:
         """Each layer's weights, as a scipy sparse array of shape (out, in), and its bias."""
         return [(matrix[:, 1:], matrix @ np.eye(1, matrix.shape[1])[0]) for matrix in self.matrices]
 
-    def __call__(self, X: Any) -> Any:
-        """Run the layers in float64. Refuses points outside the domain."""
+    def __call__(self, X: Numbers) -> Array:
+        """Run the layers in float64. The shapes are those of the envelope's `f(X)`. Refuses points outside the domain.
+
+        >>> reluc.compile(reluc.parse("max(x, y)"))([[1, 2], [5, 3]])
+        array([2., 5.])
+        """
         points, single = as_points(X, self.envelope.inputs)
         if not self.domain.everywhere:
             self.domain.require(points)
         result = np.empty((len(points), self.envelope.size))
-        for rows in batches(len(points), max(8, BATCH_VALUES // max([points.shape[1], *self.widths]))):
+        widest = max([points.shape[1], *self.widths])
+        for rows in batches(len(points), max(8, BATCH_VALUES // widest)):
             values = np.ascontiguousarray(points[rows].T, np.float64)
-            for depth, (weights, bias) in enumerate(self.layers):
-                values = weights @ (np.maximum(values, 0, out=values) if depth else values)
+            for i, (weights, bias) in enumerate(self.layers):
+                values = weights @ values
                 values += bias[:, None]
+                if i < self.depth:
+                    np.maximum(values, 0, out=values)
             result[rows] = values.T
         result[np.isnan(points).any(axis=1)] = np.nan
         return as_result(result, single)
 
     def report(self) -> Report:
+        """Its size and depth, beside their bounds.
+
+        >>> reluc.compile(reluc.parse("max(x, y)")).report().units
+        3
+        """
         return replace(
             describe(self.source),
             units=self.units,
             depth=self.depth,
             widths=self.widths,
-            nonzeros=sum(int(np.count_nonzero(matrix.indices)) for matrix in self.matrices),
+            nonzeros=sum(int(np.count_nonzero(matrix.indices)) for matrix in self.matrices),  # All but column 0.
             unit_bound=self.unit_bound,
             depth_bound=self.depth_bound,
         )
 
-    def to_torch(self) -> Any:
-        """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight."""
-        from reluc_runtime.base.optional import require
+    def to_torch(self) -> "SparseNetwork":
+        """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight.
 
+        >>> import torch
+        >>> reluc.compile(reluc.parse("max(x, y)")).to_torch()(torch.tensor([1.0, 2.0])).item()
+        2.0
+        """
         require("torch", "to_torch()")
         from reluc.backends.torch import SparseNetwork
 
         return SparseNetwork(self.layers)
 
-    def to_networkx(self) -> Any:
-        """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight."""
+    def to_networkx(self) -> "networkx.DiGraph":
+        """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight.
+
+        >>> list(reluc.compile(reluc.parse("max(x, 0)")).to_networkx().edges)
+        [((0, 0), (1, 0)), ((1, 0), (2, 0))]
+        """
         import networkx
 
         graph = networkx.DiGraph()
         graph.add_nodes_from(((0, i) for i in range(self.envelope.inputs)), layer=0, kind="input")
         for layer, (weights, bias) in enumerate(self.layers, 1):
-            kind, edges = "relu" if layer <= self.depth else "output", weights.tocoo()
-            graph.add_nodes_from(
-                (((layer, i), {"bias": b}) for i, b in enumerate(bias.tolist())), layer=layer, kind=kind
-            )
+            nodes = (((layer, i), {"bias": b}) for i, b in enumerate(bias.tolist()))
+            graph.add_nodes_from(nodes, layer=layer, kind="relu" if layer <= self.depth else "output")
+            edges = weights.tocoo()
             triplets = zip(edges.col.tolist(), edges.row.tolist(), edges.data.tolist())
             graph.add_weighted_edges_from(((layer - 1, j), (layer, i), weight) for j, i, weight in triplets)
         return graph
+
+    def __repr__(self) -> str:
+        return f"<Network: {self.units} units, depth {self.depth}>"
+
+    def __str__(self) -> str:
+        inputs = input_labels(self.envelope.named_inputs, self.envelope.inputs)
+        first_line = offsets_of([matrix.shape[0] for matrix in self.matrices])
+
+        def line(number: int) -> str:
+            layer = int(first_line.searchsorted(number, "right")) - 1
+            unit = number - first_line[layer]
+            row = self.matrices[layer][[unit]].toarray()[0]
+            used = row[1:].nonzero()[0]
+            names = [f"h{layer}_{i}" if layer else inputs[i] for i in used]
+            total = sum_text(row[0], row[1 + used], names)
+            return f"h{layer + 1}_{unit} = relu({total})" if layer < self.depth else f"output {unit} = {total}"
+
+        return listing(int(first_line[-1]), line)
+
+    def validate(self) -> None:
+        """Check that the layers fit one another, the envelope and the trees. Raises AssertionError if not.
+
+        >>> reluc.compile(reluc.parse("max(x, y)")).validate()
+        """
+        self.trees.validate()
+        sizes = [self.envelope.inputs, *self.widths, self.envelope.size]
+        shapes = [(after, 1 + before) for before, after in zip(sizes, sizes[1:])]
+        ensure([matrix.shape for matrix in self.matrices] == shapes, "each layer reads a constant and the layer before")
+        ensure(self.depth == self.trees.depth, "there is a hidden layer for each level of the trees")
+        ensure(all(self.widths), "no hidden layer is empty")
+        ensure(self.units >= len(self.trees.comparisons), "each comparison has a unit")
+        ensure(all(matrix.data.all() for matrix in self.matrices), "a layer stores no zeros")

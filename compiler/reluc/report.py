@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reluc.source import Source
+from reluc_models.ir.analysis import count_pieces
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Report:
 
 def describe(source: Source) -> Report:
     """What there is to say without a network."""
-    f, pieces = source.envelope, source.program.pieces
+    f, pieces = source.envelope, count_pieces(source.program)
     report = Report(
         f.inputs, f.size, 0, 0, pieces, f.pieces - pieces, domain=source.domain.to_json(), error_bound=f.error_bound
     )

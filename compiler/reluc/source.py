@@ -1,13 +1,12 @@
 """What a network or a file is made from."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from reluc_models.envelope import Envelope
 from reluc_models.ir import prune as pruning
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
-from reluc_runtime.base.box import Box
+from reluc_runtime.base.box import Box, Domain
 from reluc_runtime.base.errors import Error
 
 
@@ -20,8 +19,12 @@ class Source:
     program: Program
 
     @staticmethod
-    def of(f: Envelope, domain: Any, prune: bool) -> "Source":
+    def of(f: Envelope, domain: Domain, prune: bool) -> "Source":
+        """Flatten the envelope, and prune it if that is asked for."""
         if not isinstance(f, Envelope):
             raise Error(f"expected an envelope; got {type(f).__name__}. Build one, or open a file with reluc.read")
-        program, box = pruning.prune(simplify(f.program), f.box(domain)) if prune else (f.program, f.box(domain))
+        program = f.program
+        box = f.box(domain)
+        if prune:
+            program, box = pruning.prune(simplify(program), box)
         return Source(f, box, program)

@@ -1,95 +1,157 @@
 """The functions that users build envelopes with."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from reluc_models.envelope import Envelope, elementwise, listed, stack
+from reluc_models.envelope import Envelope, Operand, elementwise, listed, stack
 from reluc_models.expr import algebra
+from reluc_models.expr.algebra import MAX, MIN
 from reluc_models.expr.nodes import Affine, the_input
-from reluc_models.metadata import precision_of
+from reluc_models.metadata import Metadata, precision_of
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import HasArray, Numbers
+
+Labels = Sequence[Hashable] | HasArray
 
 
 def inputs(count: int | Sequence[str]) -> Envelope:
-    """The input vector x, from its length or its names."""
+    """The input vector x, as an envelope with an output for each input. `count` is its length, or a list of names.
+
+    >>> x = reluc.inputs(["level", "inflow"])
+    >>> (x["level"] + 100 * x["inflow"])([1, 2])
+    np.float64(201.0)
+    """
     if isinstance(count, list | tuple):
         return inputs(len(count)).named(count, count)
     size = whole(count, "the number of inputs")
     return Envelope(the_input(size), size)
 
 
-def affine(A: Any, b: Any = None) -> Envelope:
+def affine(A: Numbers | sparse.sparray, b: Numbers | None = None) -> Envelope:
     """The vector of pieces `A @ x + b`, with A of shape (m, d) and b of shape (m,)."""
-    A = A.toarray() if sparse.issparse(A) else real(A, "A")
-    if A.ndim != 2 or not A.size:
-        raise Error(f"A must have shape (pieces, inputs) and not be empty; got shape {A.shape}")
-    b = np.zeros(len(A), A.dtype) if b is None else real(b, "b")
-    if b.shape != (len(A),):
-        raise Error(f"A has {len(A)} pieces, so b must have shape ({len(A)},); got shape {b.shape}")
-    precision = "float32" if precision_of(A) == precision_of(b) == "float32" else "float64"
-    return Envelope(Affine((the_input(A.shape[1]),), finite(A, "A"), finite(b, "b")), A.shape[1], precision)
+    slopes = sparse.csr_array(A).toarray() if sparse.issparse(A) else real(A, "A")
+    if slopes.ndim != 2 or not slopes.size:
+        raise Error(f"A must have shape (pieces, inputs) and not be empty; got shape {slopes.shape}")
+    m, d = slopes.shape
+    intercepts = np.zeros(m, slopes.dtype) if b is None else real(b, "b")
+    if intercepts.shape != (m,):
+        raise Error(f"A has {m} pieces, so b must have shape ({m},); got shape {intercepts.shape}")
+    is_narrow = precision_of(slopes) == precision_of(intercepts) == "float32"
+    node = Affine((the_input(d),), finite(slopes, "A"), finite(intercepts, "b"))
+    return Envelope(node, d, Metadata(precision="float32" if is_narrow else "float64"))
 
 
-def max_affine(A: Any, b: Any = None, groups: Any = None) -> Envelope:
-    """`max_i A[i] @ x + b[i]`. With a group label for each piece, the max over groups of each group's min."""
-    return extreme_affine(1.0, A, b, groups)
+def max_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:
+    """The largest of the pieces `A[i] @ x + b[i]`.
+
+    Args:
+        A: The slopes, of shape (m, d).
+        b: The intercepts, of shape (m,). By default 0.
+        groups: A label for each piece. The result is then the max, over the groups, of each group's min.
+
+    >>> reluc.max_affine([[1, 0], [0, 1], [-1, -1]], [0, 0, 1])([[3, 1], [0, 0]])
+    array([3., 1.])
+    """
+    return extreme_affine(MAX, A, b, groups)
 
 
-def min_affine(A: Any, b: Any = None, groups: Any = None) -> Envelope:
-    """`min_i A[i] @ x + b[i]`. With a group label for each piece, the min over groups of each group's max."""
-    return extreme_affine(-1.0, A, b, groups)
+def min_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:
+    """The smallest of the pieces `A[i] @ x + b[i]`.
+
+    Args:
+        A: The slopes, of shape (m, d).
+        b: The intercepts, of shape (m,). By default 0.
+        groups: A label for each piece. The result is then the min, over the groups, of each group's max.
+
+    >>> reluc.min_affine([[1], [0]], [0, 2])([[1], [5]])
+    array([1., 2.])
+    """
+    return extreme_affine(MIN, A, b, groups)
 
 
-def extreme_affine(sign: float, A: Any, b: Any, groups: Any = None) -> Envelope:
-    """`max_affine` for sign 1, and `min_affine` for sign -1."""
+def extreme_affine(
+    sign: float, A: Numbers | sparse.sparray, b: Numbers | None, groups: Labels | None = None
+) -> Envelope:
+    """`max_affine` for the sign MAX, and `min_affine` for MIN."""
     pieces = affine(A, b)
     if groups is None:
-        return pieces.max() if sign > 0 else pieces.min()
-    if np.shape(groups) != (pieces.size,):
-        raise Error(f"groups must hold one label for each of the {pieces.size} pieces; got shape {np.shape(groups)}")
-    groups = np.asarray(groups)
-    _, labels, sizes = np.unique(
-        groups.astype(str) if groups.dtype == object else groups, return_inverse=True, return_counts=True
-    )
-    members = np.argsort(labels, kind="stable")
+        return pieces.max() if sign == MAX else pieces.min()
+    labels = np.asarray(groups)
+    if labels.shape != (pieces.size,):
+        raise Error(f"groups must hold one label for each of the {pieces.size} pieces; got shape {labels.shape}")
+    if labels.dtype == object:  # Labels of mixed types have no order.
+        labels = labels.astype(str)
+    _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    members = np.argsort(group, kind="stable")
+    # Each piece's number is its row of A, to which the outer extreme adds nothing.
     inner = algebra.extreme(-sign, pieces.node, offsets_of(sizes), members, numbers=members)
-    return Envelope(algebra.extreme(sign, inner, numbers=np.zeros(len(sizes), int)), pieces.inputs, pieces.precision)
+    return replace(pieces, node=algebra.extreme(sign, inner, numbers=np.zeros(len(sizes), int)))
 
 
-def maximum(*operands: Any) -> Envelope:
-    """The entrywise largest of envelopes and constants, given as arguments or as one list."""
-    return elementwise(1.0, listed(operands))
+def maximum(*operands: Operand | Iterable[Operand]) -> Envelope:
+    """The entrywise largest of the `operands`: envelopes and constants, given as arguments or as one list.
+
+    Their sizes must be equal, or 1.
+
+    >>> reluc.maximum(reluc.inputs(2), 1)([0, 5])
+    array([1., 5.])
+    """
+    return elementwise(MAX, listed(operands))
 
 
-def minimum(*operands: Any) -> Envelope:
-    """The entrywise smallest of envelopes and constants, given as arguments or as one list."""
-    return elementwise(-1.0, listed(operands))
+def minimum(*operands: Operand | Iterable[Operand]) -> Envelope:
+    """The entrywise smallest of the `operands`: envelopes and constants, given as arguments or as one list.
+
+    Their sizes must be equal, or 1.
+
+    >>> reluc.minimum(reluc.inputs(2), 1)([0, 5])
+    array([0., 1.])
+    """
+    return elementwise(MIN, listed(operands))
 
 
 def relu(f: Envelope) -> Envelope:
-    """`maximum(f, 0)`."""
+    """`maximum(f, 0)`, with as many outputs as `f`.
+
+    >>> reluc.relu(reluc.inputs(2))([-3, 5])
+    array([0., 5.])
+    """
     return maximum(f, 0.0)
 
 
-def _limited(sign: float, f: Envelope, limit: Any) -> Envelope:
-    if limit is None or isinstance(limit, Envelope) or not (open_ := sign * real(limit, "a limit") == -np.inf).any():
-        return f if limit is None else elementwise(sign, [f, limit])
-    if open_.all():
-        return f
-    if open_.shape != (f.size,):
-        raise Error(f"a limit must be a number, or one for each of the {f.size} outputs; got shape {open_.shape}")
-    parts = stack(f[open_], elementwise(sign, [f[~open_], np.asarray(limit)[~open_]]))
-    return parts[np.argsort(~open_, kind="stable").argsort()]
+def clip(f: Envelope, lo: Operand | None = None, hi: Operand | None = None) -> Envelope:
+    """`minimum(maximum(f, lo), hi)`, with as many outputs as `f`.
 
+    `lo` and `hi` are numbers, one for each output, or envelopes. One that is None, or infinite, is left out.
 
-def clip(f: Envelope, lo: Any = None, hi: Any = None) -> Envelope:
-    """`minimum(maximum(f, lo), hi)`. A limit is left out where it is None, or infinite on its open side."""
-    clipped = _limited(-1.0, _limited(1.0, f, lo), hi)
-    if not any(limit is None or isinstance(limit, Envelope) for limit in (lo, hi)) and np.any(np.greater(lo, hi)):
+    >>> reluc.clip(reluc.inputs(2), lo=0, hi=[1, np.inf])([7, 7])
+    array([1., 7.])
+    """
+    clipped = _limited(MIN, _limited(MAX, f, lo), hi)
+    are_numbers = not any(limit is None or isinstance(limit, Envelope) for limit in (lo, hi))
+    if are_numbers and (real(lo, "lo") > real(hi, "hi")).any():
         raise Error(f"clip needs lo <= hi; got lo = {show(lo)} and hi = {show(hi)}")
     return clipped
+
+
+def _limited(sign: float, f: Envelope, limit: Operand | None) -> Envelope:
+    """The MAX or MIN of f and a limit. Where the limit is infinite and would always lose, f stays as it is."""
+    if limit is None:
+        return f
+    if isinstance(limit, Envelope):
+        return elementwise(sign, [f, limit])
+    limits = real(limit, "a limit")
+    is_open = sign * limits == -np.inf
+    if not is_open.any():
+        return elementwise(sign, [f, limit])
+    if is_open.all():
+        return f
+    if is_open.shape != (f.size,):
+        raise Error(f"a limit must be a number, or one for each of the {f.size} outputs; got shape {is_open.shape}")
+    open_first = stack(f[is_open], elementwise(sign, [f[~is_open], limits[~is_open]]))
+    return open_first[np.argsort(~is_open, kind="stable").argsort()]

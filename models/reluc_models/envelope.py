@@ -1,173 +1,269 @@
-"""The envelope: a function of the inputs, and the operators that combine such functions."""
+"""The envelope: a function of the inputs, and the operators that combine such functions.
+
+This is the face that users see. Each operator says how to build its node, and `derive` does the rest.
+"""
 
 import functools
-import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, Union, overload
 
 import numpy as np
 from scipy import sparse
 
 from reluc_models import smoothing
-from reluc_models.budget import Budget, carried, stacked
-from reluc_models.expr import algebra
-from reluc_models.expr.nodes import Affine, Node, relink, rewrite, the_input, unlink
-from reluc_models.expr.reference import reference
-from reluc_models.ir.analysis import intervals
+from reluc_models.budget import Budget, through_operation, with_outer_error
+from reluc_models.expr import algebra, reference
+from reluc_models.expr.algebra import MAX, MIN
+from reluc_models.expr.nodes import Node, Unlinked, relink, the_input, unlink
+from reluc_models.ir.analysis import count_pieces, output_range
 from reluc_models.ir.epigraph import Epigraph, epigraph
 from reluc_models.ir.flatten import flatten, unflatten
 from reluc_models.ir.program import Program
 from reluc_models.ir.prune import prune
 from reluc_models.ir.simplify import simplify
-from reluc_models.ir.to_plan import make_plan
-from reluc_models.metadata import as_constant, precision_name, precision_of, promoted
-from reluc_models.names import Names, checked_names, default_names
-from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, real
-from reluc_runtime.base.box import Box, common_domain
+from reluc_models.ir.to_plan import to_plan
+from reluc_models.metadata import (
+    Metadata,
+    Operation,
+    Outputs,
+    as_constant,
+    checked_names,
+    inherited,
+    precision_name,
+    precision_of,
+)
+from reluc_models.pickles import accept_old_module_names
+from reluc_models.records import Record
+from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, positive, real
+from reluc_runtime.base.box import Box, Domain
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.optional import require
-from reluc_runtime.base.ragged import offsets_of
-from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.evaluator import load_kernels
+from reluc_runtime.base.printing import default_names
+from reluc_runtime.base.types import Array, MaybeNone, Names, Numbers, PathLike, Precision, PrecisionLike, SameTensor
 from reluc_runtime.evaluate import Runner
+from reluc_runtime.plan import Plan
+
+if TYPE_CHECKING:
+    import networkx
+
+    from reluc_models.trainable import Trainable
+
+Operand: TypeAlias = Union["Envelope", Numbers]
+
+accept_old_module_names()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Envelope:
     """A function from `inputs` numbers to `size` numbers, built from affine maps, maxima and minima.
 
-    - `precision` is the type of its weights, or None while only Python numbers have gone into it.
-    - `error` is how far it may be from the function that it stands for, or None if it is that function.
-    - `record` tells how `fit` or `approximate` made it.
-    - `actions`, in a policy, has the action of each piece, by the piece's number.
-    - `domain` is set if a part was pruned on one, or read from a file that has one. It then compiles only there.
+    Make one with `max_affine`, `inputs`, `parse` or `read`. Combine envelopes with `+`, `-`, `abs`, `A @ f`, a
+    constant factor, `maximum`, `minimum` and `stack`. An operand with one output combines with one of any size.
+    Envelopes are immutable, and they pickle.
+
+    Attributes:
+        inputs: The length d of a point.
+        error: How far it may be from the function that it stands for, or None if it is that function.
+        record: How `fit` or `approximate` made it, or None.
+
+    >>> x = reluc.inputs(2)
+    >>> f = reluc.maximum(x[0], x[1], 1 - x[0])
+    >>> f([[3, 1], [0, 0]])
+    array([3., 1.])
     """
 
     node: Node
     inputs: int
-    precision: str | None = None
-    named_inputs: Names = None
-    named_outputs: Names = None
-    error: Budget | None = None
-    record: Any = None
-    actions: Names = None
-    domain: Box | None = None
+    metadata: Metadata = Metadata()  # noqa: RUF009 (It is immutable.)
+    error: Budget | MaybeNone = None
+    record: Record | MaybeNone = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
         """One opaque object, which is how scipy's `A @ x` knows to defer to __rmatmul__."""
         box = np.empty((), object)
         box[()] = self
         return box
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (unlink(self.node), {field.name: getattr(self, field.name) for field in fields(self)[1:]})
+    def __reduce__(self) -> tuple[Callable[..., "Envelope"], tuple[object, ...]]:
+        fields = {"inputs": self.inputs, "error": self.error, "record": self.record, **self.metadata._asdict()}
+        return _unpickle, (unlink(self.node), fields)
 
     def __repr__(self) -> str:
         return f"<Envelope: {self.inputs} inputs -> {self.size} outputs>"
 
-    @property
-    def size(self) -> int:
-        return self.node.size
+    # What it is.
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def size(self) -> int:
+        """The number of outputs."""
+        return self.node.size
+
+    @functools.cached_property
+    def pieces(self) -> int:
+        """How many affine functions its maxima and minima choose among; 1 for each output that is affine."""
+        return count_pieces(self.program)
+
+    @property
+    def precision(self) -> Precision | None:
+        """The type of its weights, or None while only Python numbers have gone into it."""
+        return self.metadata.precision
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The numpy type of its weights."""
         return np.dtype(self.precision or "float64")
 
     @property
+    def named_inputs(self) -> Names:
+        """The names that its inputs were given, or None."""
+        return self.metadata.named_inputs
+
+    @property
+    def named_outputs(self) -> Names:
+        """The names that its outputs were given, or None."""
+        return self.metadata.named_outputs
+
+    @property
     def input_names(self) -> list[str]:
+        """The inputs' names: as given, or else x0, x1 and so on."""
         return list(self.named_inputs or default_names("x", self.inputs))
 
     @property
     def output_names(self) -> list[str]:
+        """The outputs' names: as given, or else y0, y1 and so on."""
         return list(self.named_outputs or default_names("y", self.size))
+
+    @property
+    def actions(self) -> tuple[str, ...] | MaybeNone:
+        """In a policy, the action of each piece, by the number that `winner` gives. Otherwise None."""
+        return self.metadata.actions
+
+    @property
+    def domain(self) -> Box | MaybeNone:
+        """The box on which a part was pruned or exported, or None. The envelope compiles only there."""
+        return self.metadata.domain
 
     @functools.cached_property
     def program(self) -> Program:
-        return flatten(self.node)
+        """The envelope as numbered scalar values. Print it to read them."""
+        return flatten(self.node, self.named_inputs)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """What `f(X)` runs. Print it to read it."""
+        return to_plan(simplify(self.program))
 
     @functools.cached_property
     def runner(self) -> Runner:
-        return Runner(make_plan(simplify(self.program)), self.dtype)
+        """The plan's evaluators, which are made as they are needed."""
+        return Runner(self.plan, self.dtype)
 
-    @property
-    def pieces(self) -> int:
-        """How many affine functions its maxima and minima choose among; 1 for each output that is affine."""
-        return self.program.pieces
+    def named(self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None) -> "Envelope":
+        """The same function with names for its `inputs`, its `outputs` or both. Each is a list of distinct names.
 
-    def named(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Envelope":
-        """The same function with names for its inputs, its outputs or both."""
-        return replace(
-            self,
+        >>> reluc.inputs(2).max().named(["left", "right"], ["best"]).input_names
+        ['left', 'right']
+        """
+        metadata = self.metadata._replace(
             named_inputs=checked_names(inputs, self.inputs, "input") or self.named_inputs,
             named_outputs=checked_names(outputs, self.size, "output") or self.named_outputs,
         )
+        return replace(self, metadata=metadata)
 
-    def astype(self, dtype: Any) -> "Envelope":
-        """The same envelope with its weights rounded to "float32" or "float64"."""
+    def astype(self, dtype: PrecisionLike) -> "Envelope":
+        """The same envelope with its weights rounded to `dtype`: "float32" or "float64".
+
+        >>> reluc.parse("max(x, 0.1)").astype("float32")(np.float32([0]))
+        np.float32(0.1)
+        """
         precision = precision_name(dtype)
-
-        def rounded(node: Node) -> Node:
-            if not isinstance(node, Affine):
-                return node
-            if max(abs(node.weights).max(), abs(node.bias).max()) > float(np.finfo(precision).max):
-                raise Error(f"a weight is too large for {precision}; keep float64, or scale the function down")
-            return Affine(node.args, *(part.astype(precision).astype(float) for part in (node.weights, node.bias)))
-
-        return replace(self, node=rewrite(self.node, rounded), precision=precision)
+        metadata = self.metadata._replace(precision=precision)
+        return replace(self, node=algebra.rounded(self.node, precision), metadata=metadata)
 
     # Evaluation.
 
-    def __call__(self, X: Any) -> Any:
-        """The values at numpy or torch points of shape (n, inputs) or (inputs,). A scalar function gives (n,)."""
+    @overload
+    def __call__(self, X: SameTensor) -> SameTensor: ...
+    @overload
+    def __call__(self, X: Numbers) -> Array: ...
+    def __call__(self, X: object) -> object:
+        """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
+
+        A single point, of shape (inputs,), gives the same without the n. A torch tensor gives a tensor on its own
+        device, and autograd reaches it.
+
+        >>> reluc.parse("max(x, y)")([[1, 2], [5, 3]])
+        array([2., 5.])
+        """
         return self.runner.value(X)
 
-    def winner(self, X: Any) -> Any:
-        """The number of the piece that gives each value: the lowest at a tie, and -1 for NaN."""
-        return self.runner.run("winner", X)
+    @overload
+    def winner(self, X: SameTensor) -> SameTensor: ...
+    @overload
+    def winner(self, X: Numbers) -> Array: ...
+    def winner(self, X: object) -> object:
+        """The number of the piece that gives each value of `f(X)`, in the same shape.
 
-    def gradient(self, X: Any) -> Any:
-        """The gradient of each value, with the inputs as a last axis. At a kink it is the winner's."""
-        return self.runner.run("gradient", X)
+        Pieces count from 0 as they were written. A tie gives the lowest, and a point with a NaN gives -1.
 
-    def hessian(self, X: Any) -> Any:
-        """The second derivatives of each value, as two last axes. They are 0 unless the envelope is smoothed."""
+        >>> reluc.parse("max(x, y)").winner([[1, 2], [5, 3]])
+        array([1, 0])
+        """
+        return self.runner.winner(X)
+
+    @overload
+    def gradient(self, X: SameTensor) -> SameTensor: ...
+    @overload
+    def gradient(self, X: Numbers) -> Array: ...
+    def gradient(self, X: object) -> object:
+        """The gradient of each value of `f(X)`, along a last axis of length `inputs`. At a kink it is the winner's.
+
+        >>> reluc.parse("max(x, 3*y)").gradient([1, 2])
+        array([0., 3.])
+        """
+        return self.runner.gradient(X)
+
+    @overload
+    def hessian(self, X: SameTensor) -> SameTensor: ...
+    @overload
+    def hessian(self, X: Numbers) -> Array: ...
+    def hessian(self, X: object) -> object:
+        """The second derivatives of each value of `f(X)`, along two last axes. They are 0 unless it is smoothed.
+
+        >>> reluc.parse("abs(x)").smooth(tau=0.5).hessian([0])
+        array([[2.]])
+        """
         points, single = as_points(X, self.inputs)
-        result = smoothing.hessian(self.node, points).astype(self.runner.evaluator(points.dtype).dtype, copy=False)
-        return as_result(require("torch", "").as_tensor(result, device=X.device) if is_tensor(X) else result, single)
+        dtype = self.runner.evaluator(points.dtype).dtype
+        result = reference.hessian(self.node, points).astype(dtype, copy=False)
+        if is_tensor(X):
+            return as_result(require("torch", "a tensor").as_tensor(result, device=X.device), single)
+        return as_result(result, single)
 
-    def warm_up(self, domain: Any = None) -> "Envelope":
-        """Load the kernels now, and with a bounded domain build the cell index on it. Returns the envelope."""
-        box, evaluator = Box.of(domain, self.inputs), self.runner.evaluator(self.dtype)
-        load_kernels(self.dtype)
-        evaluator.value(np.zeros((evaluator.most_plain + 1, self.inputs), self.dtype))
-        if evaluator.kernel and evaluator.index and box.bounded:
-            evaluator.index.build(box.lo, box.hi)
-        return self
+    def reference(self, X: Numbers) -> Array:
+        """`f(X)` from the plain float64 interpreter, which everything else is tested against.
 
-    def reference(self, X: Any) -> Any:
-        """The same values from the plain float64 evaluator."""
+        >>> reluc.parse("max(x, y)").reference([[1, 2], [5, 3]])
+        array([2., 5.])
+        """
         points, single = as_points(X, self.inputs)
         with np.errstate(invalid="ignore", over="ignore"):
-            values = reference(self.node, points)
+            values = reference.reference(self.node, points)
         values[np.isnan(points).any(axis=1)] = np.nan
         return as_result(values, single)
 
+    def warm_up(self, domain: Domain = None) -> "Envelope":
+        """Load the kernels now; with a bounded `domain` (lo, hi), build the cell index on it too. Returns itself.
+
+        >>> f = reluc.parse("max(x, y, 0)").warm_up((-1, 1))
+        """
+        self.runner.warm_up(Box.of(domain, self.inputs))
+        return self
+
     # Building.
-
-    def _map(self, build: Callable[[Node], Node], precision: str | None = None, names: Names = None) -> "Envelope":
-        error = self.error and carried(flatten(build(the_input(self.size))), self.error)
-        precision = promoted([self.precision, precision])
-        return Envelope(build(self.node), self.inputs, precision, self.named_inputs, names, error, domain=self.domain)
-
-    def _spread(self, size: int) -> "Envelope":
-        if size == self.size or size == 1:
-            return self
-        if self.size != 1:
-            raise Error(f"cannot combine {self.size} values with {size}: sizes must be equal, or one of them 1")
-        return self[np.zeros(size, np.int64)]
 
     def __len__(self) -> int:
         return self.size
@@ -175,45 +271,79 @@ class Envelope:
     def __iter__(self) -> Iterator["Envelope"]:
         return (self[i] for i in range(self.size))
 
-    def __getitem__(self, key: Any) -> "Envelope":
+    def __getitem__(self, key: int | np.integer | str | slice | Sequence[int] | Sequence[str] | Array) -> "Envelope":
         """Some of the outputs, by position, slice, name, or a list of positions or names."""
+        rows = self._rows(key)
+        return derive(lambda node: algebra.select(node, rows), [self], Operation(Outputs.SELECTED, rows=rows))
+
+    def _rows(self, key: Any) -> Array:
         if isinstance(key, str | list) and len(key) and all(isinstance(name, str) for name in key):
             position = {name: i for i, name in enumerate(self.output_names)}
             try:
-                key = [position[name] for name in ([key] if isinstance(key, str) else key)]
+                return np.array([position[name] for name in ([key] if isinstance(key, str) else key)])
             except KeyError as missing:
                 raise Error(f"no output is named {missing}; the outputs are {show(self.output_names)}") from None
         try:
+            # A range is indexed in constant time, which keeps a loop over the outputs linear.
             rows = np.array([range(self.size)[key]]) if type(key) is int else np.arange(self.size)[key].ravel()
         except (IndexError, TypeError, ValueError):
             raise Error(f"cannot take {show(key)} from an envelope with {self.size} outputs") from None
         if not len(rows):
             raise Error(f"{show(key)} selects no outputs")
-        names = self.named_outputs and tuple(self.named_outputs[i] for i in rows)
-        unique = names if names and len(set(names)) == len(names) else None
-        part = self._map(lambda node: algebra.take(node, rows), names=unique)
-        return replace(part, actions=self.actions) if self.actions else part
+        return rows
 
-    def __add__(self, other: Any) -> "Envelope":
+    def _spread(self, size: int) -> "Envelope":
+        """Itself, ready to combine with `size` values: a single output is repeated."""
+        if size == self.size or size == 1:
+            return self
+        if self.size != 1:
+            raise Error(f"cannot combine {self.size} values with {size}: sizes must be equal, or one of them 1")
+        return self[np.zeros(size, np.int64)]
+
+    def _scaled(self, factor: Array | float, precision: Precision | None) -> "Envelope":
+        operands = [self._spread(np.size(factor))]
+        return derive(lambda node: algebra.scale(node, factor), operands, Operation(Outputs.SAME, precision))
+
+    def __add__(self, other: Operand) -> "Envelope":
         if isinstance(other, Envelope):
-            return combined(
-                lambda nodes: algebra.add(*nodes), align([self._spread(other.size), other._spread(self.size)])
-            )
+            operands = align([self._spread(other.size), other._spread(self.size)])
+            return derive(algebra.add, operands, Operation(Outputs.ADDED))
         amount, precision = as_constant(other)
-        this = self._spread(np.size(amount))
-        return this._map(lambda node: algebra.shift(node, amount), precision, this.named_outputs)
+        operands = [self._spread(np.size(amount))]
+        return derive(lambda node: algebra.shift(node, amount), operands, Operation(Outputs.SAME, precision))
 
-    def __mul__(self, other: Any) -> "Envelope":
+    def __radd__(self, other: Numbers) -> "Envelope":
+        return self + other
+
+    def __sub__(self, other: Operand) -> "Envelope":
+        if isinstance(other, Envelope | int | float):
+            return self + -other
+        return self + -1.0 * real(other, "a constant")
+
+    def __rsub__(self, other: Numbers) -> "Envelope":
+        return -self + other
+
+    def __mul__(self, other: Numbers) -> "Envelope":
         if isinstance(other, Envelope):
             raise Error(
                 "cannot multiply two functions of the input: the product is not piecewise linear. "
                 "Make one factor a constant, or fit a model to the product"
             )
-        factor, precision = as_constant(other)
-        this = self._spread(np.size(factor))
-        return this._map(lambda node: algebra.scale(node, factor), precision, this.named_outputs)
+        return self._scaled(*as_constant(other))
 
-    def __rmatmul__(self, other: Any) -> "Envelope":
+    def __rmul__(self, other: Numbers) -> "Envelope":
+        return self * other
+
+    def __truediv__(self, other: Numbers) -> "Envelope":
+        if isinstance(other, Envelope):
+            other.__rtruediv__(self)
+        divisor, precision = as_constant(other)
+        if not np.all(divisor):
+            raise Error("cannot divide an envelope by zero")
+        factor, _ = as_constant(1 / divisor)
+        return self._scaled(factor, precision)
+
+    def __rmatmul__(self, other: Numbers | sparse.sparray) -> "Envelope":
         if sparse.issparse(other):
             weights = sparse.csr_array(other, dtype=np.float64, copy=True)
             finite(weights.data, "the matrix's stored entry")
@@ -221,29 +351,13 @@ class Envelope:
             weights = np.atleast_2d(finite(other, "matrix"))
         if weights.ndim != 2 or weights.shape[1] != self.size or not weights.shape[0]:
             raise Error(f"cannot multiply {self.size} values by a matrix of shape {weights.shape}")
-        return self._map(lambda node: algebra.linear(weights, node), precision_of(other))
+        return derive(lambda node: algebra.linear(weights, node), [self], Operation(Outputs.NEW, precision_of(other)))
 
-    def __matmul__(self, other: Any) -> "Envelope":
+    def __matmul__(self, other: Numbers | sparse.sparray) -> "Envelope":
         if isinstance(other, Envelope):
             return self * other
-        return self.__rmatmul__(other.T if sparse.issparse(other) else real(other, "matrix").T)
-
-    def __truediv__(self, other: Any) -> "Envelope":
-        if isinstance(other, Envelope):
-            self.__rtruediv__(other)
-        divisor, precision = as_constant(other)
-        if not np.all(divisor):
-            raise Error("cannot divide an envelope by zero")
-        return replace(self * (1 / divisor), precision=promoted([self.precision, precision]))
-
-    def __rtruediv__(self, other: Any) -> NoReturn:
-        raise Error("cannot divide by a function of the input: the quotient is not piecewise linear")
-
-    def __pow__(self, other: Any) -> NoReturn:
-        raise Error("a power of a function of the input is not piecewise linear; approximate or fit it instead")
-
-    def __lt__(self, other: Any) -> NoReturn:
-        raise Error("envelopes have no order: write reluc.maximum or reluc.minimum, not Python's max or min")
+        matrix: Array | sparse.sparray = other if sparse.issparse(other) else real(other, "matrix")
+        return self.__rmatmul__(matrix.T)
 
     def __neg__(self) -> "Envelope":
         return self * -1.0
@@ -251,70 +365,88 @@ class Envelope:
     def __pos__(self) -> "Envelope":
         return self
 
-    def __sub__(self, other: Any) -> "Envelope":
-        return self + (-other if isinstance(other, Envelope | int | float) else -1.0 * real(other, "a constant"))
-
-    def __rsub__(self, other: Any) -> "Envelope":
-        return -self + other
-
     def __abs__(self) -> "Envelope":
-        return elementwise(1.0, [self, -self])
+        return elementwise(MAX, [self, -self])
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __rtruediv__(self, other: object) -> NoReturn:
+        raise Error("cannot divide by a function of the input: the quotient is not piecewise linear")
+
+    def __pow__(self, other: object) -> NoReturn:
+        raise Error("a power of a function of the input is not piecewise linear; approximate or fit it instead")
+
+    def __lt__(self, other: object) -> NoReturn:
+        raise Error("envelopes have no order: write reluc.maximum or reluc.minimum, not Python's max or min")
+
     __gt__ = __le__ = __ge__ = __lt__
 
     def max(self) -> "Envelope":
-        """The largest of the outputs."""
-        return self._map(lambda node: algebra.extreme(1.0, node))
+        """The largest of the outputs, as one output.
+
+        >>> reluc.inputs(3).max()([1, 5, 2])
+        np.float64(5.0)
+        """
+        return derive(lambda node: algebra.extreme(MAX, node), [self], Operation(Outputs.NEW, adds_max=True))
 
     def min(self) -> "Envelope":
-        """The smallest of the outputs."""
-        return self._map(lambda node: algebra.extreme(-1.0, node))
+        """The smallest of the outputs, as one output.
+
+        >>> reluc.inputs(3).min()([1, 5, 2])
+        np.float64(1.0)
+        """
+        return derive(lambda node: algebra.extreme(MIN, node), [self], Operation(Outputs.NEW, adds_max=True))
 
     def sum(self) -> "Envelope":
-        """The sum of the outputs."""
-        return self._map(lambda node: algebra.linear(np.ones((1, self.size)), node))
+        """The sum of the outputs, as one output.
 
-    def of(self, inner: Any) -> "Envelope":
-        """The composition x -> self(inner(x)). A list of envelopes is stacked first."""
-        inner = inner if isinstance(inner, Envelope) else stack(inner)
+        >>> abs(reluc.inputs(3)).sum()([1, -5, 2])
+        np.float64(8.0)
+        """
+        return derive(lambda node: algebra.linear(np.ones((1, self.size)), node), [self], Operation(Outputs.NEW))
+
+    def of(self, inner: "Envelope | Iterable[Operand] | dict[str, Envelope]") -> "Envelope":
+        """The composition x -> self(inner(x)). `inner` has an output for each input; a list is stacked first.
+
+        >>> t = reluc.inputs(1)
+        >>> reluc.parse("max(x, y)").of([t, 1 - t])([0.25])
+        np.float64(0.75)
+        """
+        if not isinstance(inner, Envelope):
+            inner = stack(inner)
         if inner.size != self.inputs:
             raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
-
-        if self.domain:
-            lo, hi = (side[inner.program.outputs] for side in intervals(inner.program, inner.box(None)))
-            if not self.domain.contains(Box(lo, hi)):
-                raise Error(
-                    "cannot compose: the inner function may leave the domain that the outer was pruned or exported "
-                    "for; clip it, or compose with the outer function's source"
-                )
-        result = inner._map(lambda node: algebra.compose(self.node, node), self.precision, self.named_outputs)
-        if self.error is None:
-            return result
-        # The outer budget applies at the true inner value, which must stay where that budget holds.
-        given, own = inner.budget, result.budget
-        lo, hi = (side[inner.program.outputs] for side in intervals(inner.program, given.box))
-        if not self.error.covers(lo - given.above, hi + given.below):
-            return replace(result, error=own.lost())
-        sides: dict[str, Any] = {"below": own.below + self.error.below, "above": own.above + self.error.above}
-        return replace(result, error=replace(own, **sides, certified=own.certified and self.error.certified))
+        if self.domain and not self.domain.contains(Box(*output_range(inner.program, inner.box(None)))):
+            raise Error(
+                "cannot compose: the inner function may leave the domain that the outer was pruned or exported "
+                "for; clip it, or compose with the outer function's source"
+            )
+        operation = Operation(Outputs.NEW, self.precision, adds_max=True)
+        result = derive(lambda node: algebra.compose(self.node, node), [inner], operation)
+        if self.error:
+            result = replace(result, error=with_outer_error(result.budget, self.error, inner.program, inner.budget))
+        return result.named(outputs=self.named_outputs)
 
     # Error budgets.
 
-    def with_error(self, eps: Any = 0.0, domain: Any = None, *, below: Any = None, above: Any = None) -> "Envelope":
+    def with_error(
+        self, eps: Numbers = 0.0, domain: Domain = None, *, below: Numbers | None = None, above: Numbers | None = None
+    ) -> "Envelope":
         """Declare that this is within `eps` of the function it stands for, on `domain` or else everywhere.
 
         `below` and `above` give the two sides apart. Each is a number, or one for each output.
+
+        >>> (3 * reluc.parse("abs(x)").with_error(0.5)).error_bound
+        1.5
         """
-        sides = [finite(eps if side is None else side, "the error") for side in (below, above)]
-        if any(side.shape not in ((), (self.size,)) or (side < 0).any() for side in sides):
+        under = finite(eps if below is None else below, "the error")
+        over = finite(eps if above is None else above, "the error")
+        if any(side.shape not in ((), (self.size,)) or (side < 0).any() for side in (under, over)):
             raise Error(f"the error must be at least 0: a number, or one for each of the {self.size} outputs")
-        return replace(self, error=Budget.on(Box.of(domain, self.inputs), sides[0], sides[1], self.size))
+        return replace(self, error=Budget.on(Box.of(domain, self.inputs), under, over, self.size))
 
     @property
     def budget(self) -> Budget:
         """`error`, or for an exact function a budget of 0 everywhere."""
-        return self.error or Budget.on(Box.of(None, self.inputs), 0.0, 0.0, self.size)
+        return self.error or Budget.exact(self.inputs, self.size)
 
     @property
     def error_bound(self) -> float:
@@ -323,41 +455,85 @@ class Envelope:
 
     # Other forms.
 
-    def prune(self, domain: Any = None) -> "Envelope":
-        """The envelope less the pieces that provably never win on `domain`, or anywhere. Others keep their numbers."""
-        program, box = prune(simplify(self.program), self.box(domain))
-        return replace(self, node=unflatten(program), domain=None if box.everywhere else box)
+    def box(self, domain: Domain) -> Box:
+        """A user's `domain` as a box. It defaults to the envelope's own, and may not leave it.
 
-    def box(self, domain: Any) -> Box:
-        """A user's `domain`, which defaults to the envelope's own and may not leave it."""
+        >>> reluc.inputs(2).box((0, 1)).hi
+        array([1., 1.])
+        """
         box = Box.of(self.domain if domain is None else domain, self.inputs)
         if self.domain and not self.domain.contains(box):
             raise Error("the domain is wider than the one that this was pruned or exported for; go back to its source")
         return replace(box, strict=True) if self.domain and self.domain.strict else box
 
+    def prune(self, domain: Domain = None) -> "Envelope":
+        """The envelope less the pieces that provably never win on `domain`: (lo, hi), "simplex", or else anywhere.
+
+        The other pieces keep their numbers, and the result remembers the domain.
+
+        >>> reluc.parse("max(x, -x, 3*x - 9)").prune((-1, 1)).pieces
+        2
+        """
+        program, box = prune(simplify(self.program), self.box(domain))
+        metadata = self.metadata._replace(domain=None if box.everywhere else box)
+        return replace(self, node=unflatten(program), metadata=metadata)
+
     def smooth(self, tau: float | None = None, error: float | None = None) -> "Envelope":
-        """Every max as a log-sum-exp at temperature `tau`, or at the highest one that adds at most `error`."""
-        return smoothing.smooth(self, tau, error)
+        """Every max as a log-sum-exp: at the temperature `tau`, or at the highest one that adds at most `error`.
+
+        >>> reluc.parse("abs(x)").smooth(tau=1)([0]).round(3)
+        np.float64(0.693)
+        """
+        if (tau is None) == (error is None):
+            raise Error("give either tau, or the error that smoothing may add")
+        added = smoothing.error_per_tau(self.program)
+        hair_under = 1 - 1e-15  # So that rounding cannot take the bound past `error`.
+        tau = positive(tau, "tau") if error is None else positive(error, "error") / (added.bound or 1.0) * hair_under
+        own = self.budget
+        budget = replace(own, below=own.below + tau * added.below, above=own.above + tau * added.above)
+        return replace(self, node=smoothing.soften(self.node, tau), error=budget, record=None)
 
     def epigraph(self) -> Epigraph:
-        """`t >= f(x)` as sparse `A_ub @ (x, t, ...) <= b_ub`, for `scipy.optimize.linprog`. `f` must be convex."""
+        """`t >= f(x)` as sparse `A_ub @ (x, t, s) <= b_ub`, for `scipy.optimize.linprog`. `f` must be convex.
+
+        There is a t for each output, and a helper s for each inner max.
+
+        >>> reluc.parse("abs(x)").epigraph().A_ub.toarray()
+        array([[ 1., -1.],
+               [-1., -1.]])
+        """
         return epigraph(self.program, self.output_names)
 
-    def to_torch(self) -> Any:
-        """A torch module with the pieces as parameters. After training, `to_envelope()` gives the envelope back."""
+    def to_torch(self) -> "Trainable[Envelope]":
+        """A torch module with the pieces as parameters. After training, `to_envelope()` gives the envelope back.
+
+        >>> reluc.parse("max(x, y)").to_torch().to_envelope().input_names
+        ['x', 'y']
+        """
         require("torch", "to_torch()")
         from reluc_models.trainable import Trainable
 
-        return Trainable(self)
+        return Trainable(
+            self.node, self.precision or "float64", functools.partial(_trained, self.inputs, self.metadata)
+        )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the envelope as JSON, which `reluc.read` opens."""
+    def save(self, path: PathLike) -> None:
+        """Write the envelope to `path` as JSON, which `reluc.read` opens.
+
+        >>> reluc.parse("max(x, y)").save("f.json")
+        >>> reluc.read("f.json").pieces
+        2
+        """
         from reluc_models.io import native
 
-        native.write(self, path)
+        native.write(native.Stored(self.node, self.inputs, self.metadata, self.error), path)
 
-    def to_networkx(self) -> Any:
-        """The graph's nodes, each with its `kind` and `size`, and an edge from each argument."""
+    def to_networkx(self) -> "networkx.DiGraph":
+        """The graph's nodes, each with its `kind` and `size`, and an edge from each argument.
+
+        >>> dict(reluc.inputs(2).max().to_networkx().nodes(data="kind"))
+        {0: 'Input', 1: 'Max'}
+        """
         import networkx
 
         graph = networkx.DiGraph()
@@ -367,73 +543,85 @@ class Envelope:
         return graph
 
 
-def _unpickle(flat: Any, rest: dict[str, Any]) -> Envelope:
-    return Envelope(relink(flat), **rest)
+def _unpickle(flat: list[Unlinked], fields: dict[str, Any]) -> Envelope:
+    metadata = Metadata(*(fields[name] for name in Metadata._fields))
+    return Envelope(relink(flat), fields["inputs"], metadata, fields["error"], fields["record"])
 
 
-def align(operands: Sequence[Any]) -> list[Envelope]:
+def _trained(inputs: int, metadata: Metadata, node: Node, precision: Precision) -> Envelope:
+    """Training moves the pieces, so neither the old error budget nor the old record holds."""
+    return Envelope(node, inputs, metadata._replace(precision=precision))
+
+
+def derive(build: Callable[..., Node], operands: Sequence[Envelope], operation: Operation) -> Envelope:
+    """The envelope whose node is `build(*the operands' nodes)`. Every operator ends here. The operands are aligned."""
+    node = build(*[f.node for f in operands])
+    metadata = inherited(operation, [f.metadata for f in operands], node.size)
+    has_error = any([f.error for f in operands])  # noqa: C419 (For one or two operands a list is quicker.)
+    error = through_operation(build, [f.budget for f in operands]) if has_error else None
+    return Envelope(node, operands[0].inputs, metadata, error)
+
+
+def align(operands: Sequence[Operand]) -> list[Envelope]:
     """Envelopes and constants as envelopes of the same inputs. Named inputs are matched by name."""
     envelopes = [operand for operand in operands if isinstance(operand, Envelope)]
     if not envelopes:
         raise Error(f"expected at least one function of the input; got {show(operands) if operands else 'nothing'}")
     first = next((f for f in envelopes if f.named_inputs), envelopes[0])
-    x, aligned = the_input(first.inputs), []
-    for f in operands:
-        if not isinstance(f, Envelope):
-            values, precision = as_constant(f)
-            f = Envelope(algebra.constant(np.atleast_1d(values), x), first.inputs, precision)
-        elif f.inputs != first.inputs:
-            raise Error(f"cannot combine a function of {first.inputs} inputs with one of {f.inputs}")
-        elif f.named_inputs and f.named_inputs != first.named_inputs:
-            if set(f.named_inputs) != set(first.input_names):
-                raise Error(
-                    f"cannot combine functions of {show(first.input_names)} and of {show(f.input_names)}; "
-                    "give them the same inputs with .named(inputs=...)"
-                )
-            position = {name: i for i, name in enumerate(first.input_names)}
-            order = np.array([position[name] for name in f.input_names])
-            node, error = algebra.compose(f.node, algebra.take(x, order)), f.error and f.error.permuted(order.argsort())
-            f = replace(f, node=node, named_inputs=first.named_inputs, error=error)
-            f = replace(f, domain=f.domain and f.domain.permuted(order.argsort()))
-        aligned.append(f)
-    return aligned
+    return [_aligned(operand, first) for operand in operands]
 
 
-def combined(build: Callable[[list[Node]], Node], operands: Sequence[Envelope]) -> Envelope:
-    """The envelope that `build` makes of aligned operands. Run on stand-ins, the same function carries their errors."""
-    names, error = next((f.named_inputs for f in operands if f.named_inputs), None), None
-    if any(f.error for f in operands):
-        offsets = offsets_of([f.size for f in operands])
-        stand_ins = [algebra.take(the_input(int(offsets[-1])), np.arange(*ends)) for ends in zip(offsets, offsets[1:])]
-        error = carried(flatten(build([*stand_ins])), stacked([f.budget for f in operands]))
-    precision = promoted([f.precision for f in operands])
-    domain = common_domain([f.domain for f in operands if f.domain])
-    return Envelope(build([f.node for f in operands]), operands[0].inputs, precision, names, error=error, domain=domain)
+def _aligned(f: Operand, first: Envelope) -> Envelope:
+    if not isinstance(f, Envelope):
+        values, precision = as_constant(f)
+        node = algebra.constant(np.atleast_1d(values), the_input(first.inputs))
+        return Envelope(node, first.inputs, Metadata(precision))
+    if f.inputs != first.inputs:
+        raise Error(f"cannot combine a function of {first.inputs} inputs with one of {f.inputs}")
+    if not f.named_inputs or f.named_inputs == first.named_inputs:
+        return f
+    if set(f.named_inputs) != set(first.input_names):
+        raise Error(
+            f"cannot combine functions of {show(first.input_names)} and of {show(f.input_names)}; "
+            "give them the same inputs with .named(inputs=...)"
+        )
+    position = {name: i for i, name in enumerate(first.input_names)}
+    new_place = np.array([position[name] for name in f.input_names])
+    old_place = new_place.argsort()
+    return replace(
+        f,
+        node=algebra.compose(f.node, algebra.select(the_input(f.inputs), new_place)),
+        metadata=f.metadata._replace(named_inputs=first.named_inputs, domain=f.domain and f.domain.permuted(old_place)),
+        error=f.error and f.error.permuted(old_place),
+    )
 
 
-def stack(*operands: Any) -> Envelope:
-    """One envelope with the outputs of all, in order. Takes several arguments, a list, or a dict of named outputs."""
-    if len(operands) == 1 and isinstance(operands[0], dict):
-        return stack(list(operands[0].values())).named(outputs=list(operands[0]))
-    parts = align(listed(operands))
-    names = tuple(name for f in parts for name in f.named_outputs or ())
-    result = combined(algebra.concatenate, parts)
-    return replace(result, named_outputs=names) if len(set(names)) == result.size else result
-
-
-def elementwise(sign: float, operands: Sequence[Any]) -> Envelope:
-    """The entrywise max (sign 1) or min (sign -1)."""
-    parts = align(operands)
-    sizes = {f.size for f in parts}
-    if len(sizes - {1}) > 1:
-        raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")
-    result = combined(functools.partial(algebra.elementwise, sign), parts)
-    names = {f.named_outputs for f in parts if f.named_outputs and f.size == result.size}
-    return replace(result, named_outputs=names.pop()) if len(names) == 1 else result
-
-
-def listed(operands: Sequence[Any]) -> Sequence[Any]:
+def listed(operands: Sequence[Any]) -> Sequence[Operand]:
     """The operands of a function that takes either several arguments or one list."""
     if len(operands) == 1 and not isinstance(operands[0], Envelope) and hasattr(operands[0], "__iter__"):
         return list(operands[0])
     return operands
+
+
+def stack(*operands: Operand | Iterable[Operand] | dict[str, Envelope]) -> Envelope:
+    """One envelope with the outputs of all the `operands`, in order.
+
+    They are envelopes and constants, given as arguments or as one list. A dict of single outputs also names them.
+
+    >>> x = reluc.inputs(2)
+    >>> both = reluc.stack({"low": x.min(), "high": x.max()})
+    >>> both([5, 3]), both.output_names
+    (array([3., 5.]), ['low', 'high'])
+    """
+    if len(operands) == 1 and isinstance(operands[0], dict):
+        return stack(list(operands[0].values())).named(outputs=list(operands[0]))
+    return derive(lambda *nodes: algebra.concatenate(nodes), align(listed(operands)), Operation(Outputs.STACKED))
+
+
+def elementwise(sign: float, operands: Sequence[Operand]) -> Envelope:
+    """The entrywise MAX or MIN."""
+    parts = align(operands)
+    sizes = {f.size for f in parts}
+    if len(sizes - {1}) > 1:
+        raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")
+    return derive(lambda *nodes: algebra.elementwise(sign, nodes), parts, Operation(Outputs.SAME, adds_max=True))

@@ -1,35 +1,126 @@
-"""The floating-point type that users' weights ask for, by numpy's rules."""
+"""What an envelope knows besides its function, and the one rule by which that passes through an operation.
+
+| field        | after an operation                                                                          |
+|--------------|---------------------------------------------------------------------------------------------|
+| precision    | the widest among the operands and the operation's own constants                             |
+| input names  | the operands' own, which `align` has made equal                                             |
+| output names | as the operation's `Outputs` says                                                           |
+| actions      | kept if all the operands have the same, and no new max renumbers the winners                |
+| domain       | where all the operands hold                                                                 |
+"""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from scipy import sparse
 
 from reluc_runtime.base.arguments import finite, real
-from reluc_runtime.base.errors import Error, choose
+from reluc_runtime.base.box import Box, common_domain
+from reluc_runtime.base.errors import Error, choose, show
+from reluc_runtime.base.types import Array, Names, Precision
+
+PRECISIONS: tuple[Precision, ...] = ("float32", "float64")
 
 
-def precision_name(dtype: Any) -> str:
+class Metadata(NamedTuple):
+    precision: Precision | None = None  # The type of the weights; None while only Python numbers have gone in.
+    named_inputs: Names = None
+    named_outputs: Names = None
+    actions: Names = None  # In a policy, the action of each piece, by the piece's number.
+    domain: Box | None = None  # Set if a part was pruned on one, or read from a file that has one.
+
+
+class Outputs(Enum):
+    """What an operation's outputs are to those of its operands, which decides their names."""
+
+    SAME = auto()  # Each is shifted, scaled or limited. They keep the names that the named operands agree on.
+    ADDED = auto()  # They keep the names that all the operands have.
+    SELECTED = auto()  # Some rows of one operand, with their names.
+    STACKED = auto()  # All of them in turn, with their names.
+    NEW = auto()  # Other quantities, with no names.
+
+
+class Operation(NamedTuple):
+    """What the rule needs to know of an operation."""
+
+    outputs: Outputs
+    precision: Precision | None = None  # That of its constants.
+    adds_max: bool = False
+    rows: Array | None = None  # For SELECTED.
+
+
+def inherited(operation: Operation, operands: Sequence[Metadata], size: int) -> Metadata:
+    """The metadata of an operation's result, which has `size` outputs."""
+    precision = operation.precision
+    named_inputs = None
+    actions = None if operation.adds_max else operands[0].actions
+    domains = []
+    for operand in operands:
+        if precision != "float64":
+            precision = operand.precision or precision
+        named_inputs = named_inputs or operand.named_inputs
+        if operand.actions != actions:
+            actions = None
+        if operand.domain:
+            domains.append(operand.domain)
+    named_outputs = _output_names(operation, [operand.named_outputs for operand in operands], size)
+    return Metadata(precision, named_inputs, named_outputs, actions, common_domain(domains))
+
+
+def _output_names(operation: Operation, given: list[Names], size: int) -> Names:
+    if not any(given):
+        return None
+    match operation.outputs:
+        case Outputs.SAME:
+            return _only({names for names in given if names and len(names) == size})
+        case Outputs.ADDED:
+            return _only(set(given))
+        case Outputs.SELECTED:
+            assert given[0] and operation.rows is not None
+            return _if_all_differ([given[0][row] for row in operation.rows], size)
+        case Outputs.STACKED:
+            return _if_all_differ([name for names in given for name in names or ()], size)
+        case Outputs.NEW:
+            return None
+
+
+def _only(candidates: set[Names]) -> Names:
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def _if_all_differ(names: list[str], size: int) -> Names:
+    return tuple(names) if len(set(names)) == size else None
+
+
+def checked_names(names: object, count: int, role: str) -> Names:
+    """A user's names for so many inputs or outputs. A single name need not be in a list."""
+    if names is None:
+        return None
+    listed: tuple[Any, ...] = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if len(listed) != count or not all(isinstance(name, str) for name in listed) or len(set(listed)) != count:
+        raise Error(f"expected {count} different {role} names; got {show(listed)}")
+    return listed
+
+
+def precision_name(dtype: object) -> Precision:
+    """A user's `dtype`, given as a name or as a type of Python, numpy or torch."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    return choose("dtype", {"float": "float64"}.get(name, name), ("float32", "float64"))
+    return choose("dtype", "float64" if name == "float" else name, PRECISIONS)
 
 
-def precision_of(value: Any) -> str | None:
+def precision_of(value: object) -> Precision | None:
     """The type that a user's weights ask for. As in numpy, a Python number asks for none."""
     if type(value) in (int, float, bool):
         return None
-    dtype = value.dtype if sparse.issparse(value) else real(value, "weights").dtype
-    return "float32" if dtype.kind == "f" and dtype.itemsize <= 4 else "float64"
+    weights: Array | sparse.sparray = value if sparse.issparse(value) else real(value, "weights")
+    return "float32" if weights.dtype.kind == "f" and weights.dtype.itemsize <= 4 else "float64"
 
 
-def promoted(precisions: Sequence[str | None]) -> str | None:
-    return "float64" if "float64" in precisions else "float32" if "float32" in precisions else None
-
-
-def as_constant(value: Any) -> tuple[Any, str | None]:
-    """A user's number or vector, and the type it asks for."""
-    if isinstance(value, float) and math.isfinite(value):
+def as_constant(value: object) -> tuple[Array | float, Precision | None]:
+    """A user's number or vector, and the type that it asks for."""
+    if isinstance(value, float) and math.isfinite(value):  # Formulas are full of these, and arrays are slow to make.
         return float(value), None if type(value) is float else "float64"
     array = finite(value, "a constant")
     if array.ndim > 1 or not array.size:

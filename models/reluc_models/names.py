@@ -1,25 +1,9 @@
-"""Names of inputs, outputs and columns."""
+"""Sorting names, and finding them as users type them."""
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from reluc_runtime.base.errors import Error, show
-
-Names = tuple[str, ...] | None
-
-
-def default_names(letter: str, count: int) -> list[str]:
-    return [letter] if count == 1 else [f"{letter}{i}" for i in range(count)]
-
-
-def checked_names(names: Any, count: int, role: str) -> Names:
-    if names is None:
-        return None
-    names = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    if len(names) != count or not all(isinstance(name, str) for name in names) or len(set(names)) != count:
-        raise Error(f"expected {count} different {role} names; got {show(names)}")
-    return names
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -13,10 +13,10 @@ import numpy as np
 from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
 from reluc_models.expr.algebra import matrix
-from reluc_models.io.files import PathLike, read_text, reading, replacing
+from reluc_models.io.files import read_text, reading, replacing
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 MOST_NESTING = 10_000
 CONSTANT = -1

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
-from reluc_runtime.cpu.evaluator import Evaluator
+from reluc_runtime.cpu.evaluator import Evaluator, load_kernels
 from reluc_runtime.plan import Plan
 
 
@@ -39,6 +40,20 @@ class Runner:
             if shape[1:] == self._one_point and X.flags.c_contiguous:
                 return self._native.value(X).ravel()
         return self.run("value", X)
+
+    def winner(self, X: Any) -> Any:
+        return self.run("winner", X)
+
+    def gradient(self, X: Any) -> Any:
+        return self.run("gradient", X)
+
+    def warm_up(self, box: Box) -> None:
+        """Load the kernels now, and build the cell index if the box is bounded."""
+        evaluator = self._native
+        load_kernels(self.dtype)
+        evaluator.value(np.zeros((evaluator.most_plain + 1, self.inputs), self.dtype))
+        if evaluator.kernel and evaluator.index and box.bounded:
+            evaluator.index.build(box.lo, box.hi)
 
     def run(self, name: str, X: Any) -> Any:
         """The "value", "winner" or "gradient" at X."""

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from reluc_models.io.files import PathLike, replacing
+from reluc_models.io.files import replacing
 from reluc_runtime.base.errors import Error
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import METADATA_KEY, Model
 
 OPSET, IR_VERSION = 13, 7  # What every consumer that we test accepts.

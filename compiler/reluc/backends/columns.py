@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from reluc.backends.builder import Graph
-from reluc_models.expr.nodes import Matrix
 from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
 
@@ -28,7 +28,7 @@ def by_kind(graph: Graph, kind: Array, build: Callable[[Array], str], axis: int 
     return take(graph, graph.op("Concat", *tensors, axis=axis), len(kind), order.argsort(), axis)
 
 
-def product(graph: Graph, weights: Matrix, tensor: str) -> str:
+def product(graph: Graph, weights: sparse.csr_array, tensor: str) -> str:
     """`weights @ tensor` for sparse weights, in a size that follows their count."""
     (rows, columns), counts = weights.shape, np.diff(weights.indptr)
     graph.widest = max(graph.widest, rows)
@@ -37,7 +37,7 @@ def product(graph: Graph, weights: Matrix, tensor: str) -> str:
     return by_kind(graph, ceil_log2(counts.clip(1)), lambda part: _gathered(graph, weights[part], tensor))
 
 
-def _gathered(graph: Graph, weights: Matrix, tensor: str) -> str:
+def _gathered(graph: Graph, weights: sparse.csr_array, tensor: str) -> str:
     """Rows of about equal length, padded with zeros: gather their terms, then add halves until one is left."""
     terms = 2 ** int(ceil_log2(np.diff(weights.indptr).clip(1).max()))
     entries, real = padded(weights.indptr, np.arange(weights.shape[0]), terms)

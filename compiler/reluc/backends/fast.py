@@ -10,7 +10,7 @@ from reluc.backends.lookup import Lookups
 from reluc.backends.ops import OnnxOps, Tensor
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
-from reluc_models.ir.to_plan import make_plan
+from reluc_models.ir.to_plan import to_plan
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
@@ -29,7 +29,7 @@ class _Writer:
     def __init__(self, program: Program, box: Box, dtype: str, target: str, want: Want) -> None:
         self.graph, self.want = Graph(program.inputs, dtype), want
         self.ops, slab = OnnxOps(self.graph), CPU_SLAB if target == "cpu" else GPU_SLAB
-        plan = make_plan(program, slab)
+        plan = to_plan(program, slab)
         if want.winner and plan.no_winner:
             raise Error(plan.no_winner)
         self.stages = Stages(plan, slab)

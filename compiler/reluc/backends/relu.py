@@ -7,11 +7,11 @@ so that the runtime finishes one slab while it is in the cache and copies nothin
 import functools
 
 import numpy as np
+from scipy import sparse
 
 from reluc.backends.builder import Graph
 from reluc.backends.columns import by_kind, product, take
 from reluc.lower.trees import Trees, operands
-from reluc_models.expr.nodes import Matrix
 from reluc_models.ir.program import Program
 from reluc_runtime.base.types import Array
 from reluc_runtime.staged.routing import Homes
@@ -88,7 +88,7 @@ class _Values:
         zeros = graph.op("Mul", take(graph, x, graph.inputs, np.zeros(1, int)), graph.constant([[0.0]]))
         return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), x, axis=0)
 
-    def leaves(self, leaf: Matrix) -> str:
+    def leaves(self, leaf: sparse.csr_array) -> str:
         return product(self.graph, leaf, self.homogeneous)
 
 
@@ -103,7 +103,7 @@ class _Slabs(_Values):
         zeros = graph.op("MatMul", "x", graph.constant(np.zeros((graph.inputs, 1))))
         return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), "x", axis=1)
 
-    def leaves(self, leaf: Matrix) -> str:
+    def leaves(self, leaf: sparse.csr_array) -> str:
         self.graph.widest = max(self.graph.widest, leaf.shape[0])
         return self.graph.op("MatMul", self.homogeneous, self.graph.constant(leaf.toarray().T))
 
@@ -117,7 +117,7 @@ def relu_form(trees: Trees, dtype: str) -> Graph:
         values.slabs = _Slabs(graph, program, values.slab)
     # What one comparison alone uses is computed when that is; so is a constant.
     on_demand = (program.uses == 1) & (~program.is_max | (trees.level % MOST_NESTED > 0)) | program.is_constant
-    on_demand[program.source[~program.is_max[program.target]]] = on_demand[program.outputs] = False
+    on_demand[program.links.source[~program.is_max[program.links.target]]] = on_demand[program.outputs] = False
     for step in program.steps:
         if len(ids := (~on_demand[step.values]).nonzero()[0] + step.values.start):
             values.store(ids)

@@ -1,42 +1,104 @@
-"""What a network may cost at most. Every compile is checked against these."""
+"""What a network may cost at most. Every compile is checked against these bounds.
+
+They are worked out from the program alone. Nothing here sees the trees, the schedule or the layers, so waste in any of
+those shows.
+"""
 
 import numpy as np
 
-from reluc.lower.schedule import Lifetimes
-from reluc.lower.trees import Trees
-from reluc_models.ir.program import Program
+from reluc_models.ir.analysis import after_all_members, is_max_of_pieces, levels, shallowest_first
+from reluc_models.ir.program import Program, Step
 from reluc_runtime.base.ragged import ceil_log2
+from reluc_runtime.base.types import Array
 
 
 def depth_bound(program: Program) -> int:
-    """A max of m members is ready at most ceil(log2 m) layers after the last of them."""
-    depth = np.zeros(program.size, np.int64)
-    for step, values, starts in program.linked_steps():
-        depth[values] = np.maximum.reduceat(depth[program.source[step.links]], starts)
-        if step.is_max:
-            depth[values] += ceil_log2(program.fan_in[values])
-    return int(depth.max())
+    """A max of m members is known at most ceil(log2 m) layers after the last of them."""
+    return int(levels(program, after_all_members).max())
 
 
-def unit_bound(program: Program, trees: Trees, life: Lifetimes, textbook: bool) -> int:
-    """A unit for each comparison, and a signed pair for x and for each value, in each layer that it has to cross.
+def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
+    """The most units that the program may take, if chains may make it `spare` layers deeper.
 
-    A single max of m pieces in d inputs has a closed form.
+    It is the cost of the plainest construction, in which whatever crosses a layer takes two units:
+
+        1 for each comparison
+      + 2 for each comparison's carried operand, unless that is a constant
+      + 2 for each layer that a value waits for its last use
+      + 2d in each layer, for x
+
+    A single max of m pieces has a closed form, which is tighter.
     """
-    depth, d = trees.depth, program.inputs
+    earliest = levels(program)
+    latest = _latest_levels(program, spare) if optimize else levels(program, after_all_members)
+    depth = int(latest.max())
+    d = program.inputs
+    members = program.fan_in[program.is_max]
     if _is_flat(program):
-        m = int(program.fan_in.max())
-        return 3 * (2**depth - 1) if textbook else min(3 * m // 2 + (2 * d + 1) * depth, 3 * (m - 1) + 2 * depth)
-    crossings = int((life.dies - life.born).sum()) - trees.comparisons + d * depth
-    return trees.comparisons + 2 * crossings
+        m = int(members[0])
+        if not optimize:
+            return 3 * (2**depth - 1)
+        return min(3 * m // 2 + (2 * d + 1) * depth, 3 * (m - 1) + 2 * depth)
+
+    if optimize:
+        comparisons = (members - 1).sum()
+        carried = comparisons - _count_relus(program)
+        is_free = program.is_constant
+    else:
+        comparisons = (2 ** ceil_log2(members) - 1).sum()
+        carried = comparisons
+        is_free = np.zeros(program.size, bool)
+    # An affine function of x is formed when it is needed, so it waits only if it is needed again.
+    shared_affine = ((earliest == 0) & (program.uses > 1) & ~is_free).sum()
+    waits = (
+        shared_affine * depth + _waits_for_sums(program, earliest, latest) + _waits_in_trees(program, earliest, latest)
+    )
+    return int(comparisons + 2 * (carried + waits + d * depth))
+
+
+def _latest_levels(program: Program, spare: int) -> Array:
+    """Each value's level if every max of pieces takes all its spare layers. One chain of m takes m - 1."""
+    may_chain = is_max_of_pieces(program)
+
+    def level_of_max(step: Step, member_level: Array) -> Array:
+        level = shallowest_first(step, member_level)
+        return np.where(may_chain[step.values], np.minimum(level + spare, step.fan_in - 1), level)
+
+    return levels(program, level_of_max)
 
 
 def _is_flat(program: Program) -> bool:
-    """Whether the program is one max of pieces, scaled and shifted."""
-    above = ~program.is_piece & ~program.is_max
-    plain = (
-        (program.fan_in[above] == 1)
-        & ~program.has_slope[above]
-        & program.is_max[program.source[program.offsets[above.nonzero()[0]]]]
+    """Whether the program is one max of pieces, perhaps scaled and shifted."""
+    if program.is_max.sum() != 1 or len(program.outputs) != 1:
+        return False
+    terms = program.links[~program.is_member]
+    return bool(
+        (program.is_max[terms.source] & (program.fan_in[terms.target] == 1) & ~program.has_slope[terms.target]).all()
     )
-    return program.is_max.sum() == 1 and len(program.outputs) == 1 and bool(plain.all())
+
+
+def _count_relus(program: Program) -> int:
+    """The maxima of two members of which one is a constant >= 0. That constant is always the one to be carried."""
+    members = program.links[program.is_member]
+    is_floor = program.is_constant[members.source] & (program.bias[members.source] >= 0)
+    return len(np.unique(members.target[is_floor & (program.fan_in[members.target] == 2)]))
+
+
+def _waits_for_sums(program: Program, earliest: Array, latest: Array) -> int:
+    """The layers that values above level 0 wait, for the last sum that uses them or for the output layer."""
+    terms = program.links[~program.is_member]
+    last_needed = earliest.copy()
+    last_needed[program.outputs] = latest.max()
+    np.maximum.at(last_needed, terms.source, latest[terms.target])
+    return int((last_needed - earliest)[earliest > 0].sum())
+
+
+def _waits_in_trees(program: Program, earliest: Array, latest: Array) -> int:
+    """Paired shallowest first, a max has at most one operand waiting in each layer before its last."""
+    members = program.links[program.is_member]
+    # The wait starts with the earliest member. Only an affine member of a pair can be put off until it is needed.
+    is_put_off = (earliest[members.source] == 0) & (program.fan_in[members.target] == 2)
+    members = members[~is_put_off]
+    start = latest.copy()
+    np.minimum.at(start, members.target, earliest[members.source])
+    return int((latest - 1 - start).clip(0).sum())

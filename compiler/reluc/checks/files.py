@@ -7,14 +7,13 @@ import numpy as np
 from reluc.checks.compare import compare
 from reluc.checks.probes import ladder, probes
 from reluc.checks.witnesses import _witnesses
-from reluc_models.budget import Budget, carried
+from reluc_models.budget import Budget, propagated
 from reluc_models.envelope import Envelope, align
-from reluc_models.io.files import PathLike
-from reluc_models.ir.prune import Contest
+from reluc_models.ir.piece_groups import PieceGroups
 from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.errors import CheckFailed, Error, show_point
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import Model, load
 
 TOLERANCE = 1e-4
@@ -43,7 +42,7 @@ class Check:
 @np.errstate(over="ignore", invalid="ignore")
 def _rounding(model: Model, f: Envelope, points: Array) -> Array:
     """What a right file may be off by: the rounding of its inputs, times the most that `f` can magnify that."""
-    gain = carried(f.program, Budget.on(model.domain, 1.0, 1.0, f.inputs)).below
+    gain = propagated(f.program, Budget.on(model.domain, 1.0, 1.0, f.inputs)).below
     recorded = model.metadata.get("report", {}).get("rounding_bound")
     rounding = ROUNDOFFS * np.finfo(model.dtype).eps * gain * abs(points).max(axis=1, keepdims=True)
     return np.nan_to_num(rounding, nan=np.inf) + (recorded if isinstance(recorded, float) else 0.0)
@@ -88,11 +87,11 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
         f = align([f.named(model.named_inputs), f])[1]
     point_sets, witnesses = probes(f.program, model.domain, model.dtype.name), None
     if f.pieces <= MOST_PIECES and f.inputs <= MOST_INPUTS:
-        contest, witnesses = Contest.of(simplify(f.program), model.domain), 0
-        if len(contest.links) and (witnesses := len((found := _witnesses(contest))[0])):
+        groups, witnesses = PieceGroups.of(simplify(f.program), model.domain), 0
+        if len(groups) and (witnesses := len((found := _witnesses(groups))[0])):
             if tolerance is None:
                 _require_pieces(model, f, *found)
-            near = model.domain.within(2 * contest.reach)
+            near = model.domain.within(2 * groups.reach)
             points = found[1].clip(near.lo, near.hi).astype(model.dtype)
             point_sets[-1] = np.vstack([point_sets[-1], points])
     comparison = compare(model, f, point_sets)

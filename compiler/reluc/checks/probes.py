@@ -14,10 +14,10 @@ FARTHEST = 1e12  # Pieces that cross further out than this stand for "never".
 
 def _differences(program: Program, count: int, rng: np.random.Generator) -> Array:
     """A sample of the differences between neighbouring pieces of one max, over (1, x)."""
-    piece = program.is_piece[program.source] & program.is_max[program.target]
-    links = (piece[1:] & piece[:-1] & (program.target[1:] == program.target[:-1])).nonzero()[0]
+    piece = program.is_piece[program.links.source] & program.is_max[program.links.target]
+    links = (piece[1:] & piece[:-1] & (program.links.target[1:] == program.links.target[:-1])).nonzero()[0]
     links = rng.choice(links, count) if len(links) else links
-    differences = (program.leaf[program.source[links]] - program.leaf[program.source[links + 1]]).toarray()
+    differences = (program.leaf[program.links.source[links]] - program.leaf[program.links.source[links + 1]]).toarray()
     largest = abs(differences).max(axis=1, keepdims=True, initial=0)
     return (differences / np.where(largest > 0, largest, 1))[
         abs(differences[:, 1:]).max(axis=1, initial=0) * FARTHEST > largest[:, 0]

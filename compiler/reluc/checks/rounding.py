@@ -38,7 +38,7 @@ def _in_roundoffs(program: Program, x: Array, reach: Array, roundoff: float) -> 
     for step in program.steps:
         rows = step.values
         if step.is_max:
-            u, v = program.source[step.links].reshape(-1, 2).T
+            u, v = step.links.source.reshape(-1, 2).T
             value[rows], magnitude[rows], error[rows] = value[v], magnitude[v], error[v]
             excess, error_u = value[u] - value[rows], error[u]
             local = 2 * (magnitude[u] + magnitude[rows])
@@ -46,7 +46,7 @@ def _in_roundoffs(program: Program, x: Array, reach: Array, roundoff: float) -> 
             np.copyto(error[rows], _combined(np.maximum(error_u, error[rows]), local), where=on)
             np.maximum(value[rows], value[u], out=value[rows])
             magnitude[rows] += excess.clip(0)
-        elif step.links.start == step.links.stop:
+        elif not len(step.links):
             error[rows] = 2 * magnitude[rows] + growth[rows] * abs(value[rows])
         else:
             sources, weights = program.link_matrix(rows)

@@ -11,13 +11,13 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from reluc.cli.options import printable
-from reluc_models.io.files import PathLike
 from reluc_models.io.tables.layout import NUMBER
 from reluc_models.io.tables.table import Table
-from reluc_models.names import default_names, find, positions
+from reluc_models.names import find, positions
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import Model
 
 BLOCK_VALUES = 1 << 22

@@ -17,11 +17,11 @@ from reluc.lower.trees import operands
 from reluc.network import Network
 from reluc.pipeline import compile
 from reluc_models.envelope import Envelope, align
-from reluc_models.io.files import PathLike, replacing
+from reluc_models.io.files import replacing
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 KINDS = ("line", "cells", "contours", "error", "surface", "rate", "tree", "widths")
 MOST_LINES, MOST_NODES = 200, 4096
@@ -69,8 +69,8 @@ def _line(ax: Any, f: Envelope, view: _View) -> None:
     if view.target:
         ax.plot(x, view.truth(points), color=ACCENT, linestyle="--", label="target", zorder=4)
     ax.set(xlim=(x[0], x[-1]), ylim=ax.get_ylim())
-    if f.runner.plan.sign and pieces.shape[0] <= MOST_LINES:  # With the losers too.
-        ends = f.runner.plan.sign * (pieces @ np.column_stack([np.ones(2), points[[0, -1]]]).T)
+    if f.plan.sign and pieces.shape[0] <= MOST_LINES:  # With the losers too.
+        ends = f.plan.sign * (pieces @ np.column_stack([np.ones(2), points[[0, -1]]]).T)
     else:
         slopes = f.gradient(points)[:, view.axes[0]]
         first = np.flatnonzero(np.diff(slopes, prepend=np.inf))
@@ -184,15 +184,15 @@ def _tree(ax: Any, net: Network) -> None:
         if (value := stack.pop()) not in seen:
             seen.add(value)
             x[value] = x.max() + 1 if program.is_piece[value] else 0
-            stack += program.source[program.offsets[value] : program.offsets[value + 1]][::-1].tolist()
-    for step, values, starts in program.linked_steps():
-        x[values] = np.add.reduceat(x[program.source[step.links]], starts) / program.fan_in[values]
+            stack += program.links.source[program.offsets[value] : program.offsets[value + 1]][::-1].tolist()
+    for step in program.linked_steps:
+        x[step.linked] = step.total(x[step.links.source]) / step.fan_in
     places, comparisons = np.column_stack([x, level]), program.is_max.nonzero()[0]
-    (u, v), sums = operands(program, comparisons), ~program.is_max[program.target]
+    (u, v), sums = operands(program, comparisons), ~program.is_max[program.links.target]
     edges = [
         (v, comparisons, INK, "carried"),
         (u, comparisons, FAINT, "compared"),
-        (program.source[sums], program.target[sums], "#8fbf9f", "summed"),
+        (program.links.source[sums], program.links.target[sums], "#8fbf9f", "summed"),
     ]
     for sources, targets, colour, label in (edge for edge in edges if len(edge[0])):
         ax.add_collection(

@@ -14,6 +14,7 @@ from reluc_models.convex.placing import Placer
 from reluc_models.convex.region import Region
 from reluc_models.convex.target import Target
 from reluc_models.envelope import Envelope
+from reluc_models.records import Approximation
 from reluc_runtime.base.arguments import positive, whole
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
@@ -22,18 +23,6 @@ from reluc_runtime.base.types import Array
 MOST_PIECES = 200_000
 MOST_VERTICES = 1_500_000
 SAMPLES = 50_000
-
-
-@dataclass(frozen=True)
-class Approximation:
-    """How an approximation was made: `gap` is the most that the planes lie inside the function before lifting, and
-    `a_priori` the grid's bound on that from `smoothness` or `lipschitz`."""
-
-    method: str
-    pieces: int
-    gap: float
-    certified: bool
-    a_priori: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,15 @@
 """The envelope graph: four kinds of vector-valued node. Nodes hold data and compare by identity."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
+
+from scipy import sparse
 
 from reluc_runtime.base.types import Array
 
-Matrix: TypeAlias = Any  # A dense array or a scipy csr_array.
+Matrix: TypeAlias = Array | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -86,8 +88,8 @@ def walk(root: Node) -> list[Node]:
     return order
 
 
-def with_args(node: Node, args: Any) -> Node:
-    return replace(node, args=tuple(args))
+def with_args(node: Node, args: Iterable[Node]) -> Node:
+    return replace(node, args=tuple(args))  # type: ignore[arg-type]
 
 
 def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
@@ -99,13 +101,20 @@ def rewrite(root: Node, rule: Callable[[Node], Node]) -> Node:
     return new[root]
 
 
-def unlink(root: Node) -> list[tuple[Node, list[int]]]:
-    """The graph as a flat list, with arguments as positions in it, so that storing it needs no recursion."""
+class Unlinked(NamedTuple):
+    """A node without its arguments, and their positions in a list."""
+
+    node: Node
+    args: list[int]
+
+
+def unlink(root: Node) -> list[Unlinked]:
+    """The graph as a flat list, so that storing it needs no recursion."""
     position = {node: i for i, node in enumerate(walk(root))}
-    return [(with_args(node, ()), [position[arg] for arg in node.args]) for node in position]
+    return [Unlinked(with_args(node, ()), [position[arg] for arg in node.args]) for node in position]
 
 
-def relink(flat: list[tuple[Node, list[int]]]) -> Node:
+def relink(flat: Sequence[tuple[Node, list[int]]]) -> Node:
     """The inverse of `unlink`."""
     nodes: list[Node] = []
     for node, args in flat:

@@ -10,6 +10,7 @@ from reluc_models.builders import max_affine
 from reluc_models.envelope import Envelope
 from reluc_models.fitting.partition import SIGNS, Data, assign, descend, start
 from reluc_models.fitting.soft import descend_soft, soft_residuals
+from reluc_models.records import Fit
 from reluc_models.smoothing import soften
 from reluc_runtime.base.arguments import real, whole
 from reluc_runtime.base.errors import Error, choose, show
@@ -24,28 +25,6 @@ FOLDS, FOLDED_ROWS = 5, 1000  # With more rows, one held-out part is enough.
 LOADING_PAIRS = 1 << 18  # Of rows and pieces. With fewer, all the steps together take less time than loading.
 MOST_VALIDATING_ROWS = 300_000
 MOST_WEIGHTS, MOST_SMOOTH_WEIGHTS, MOST_CHOSEN_SMOOTH_WEIGHTS = 1 << 22, 5000, 250
-
-
-@dataclass(frozen=True)
-class Fit:
-    """How a fit went. Errors are root mean squares; the validation error is on rows held out of a like fit."""
-
-    shape: str
-    pieces: int
-    rows: int
-    train_error: float
-    validation_error: float | None
-    tried: dict[int, float]
-    tau: float | None
-    seconds: float
-
-    def __str__(self) -> str:
-        lines = {
-            "shape": f"{self.shape}, {self.pieces} pieces" + (f", tau = {self.tau:.4g}" if self.tau else ""),
-            "training": f"RMSE {self.train_error:.4g} on {self.rows:,} rows",
-            "validation": "too few rows" if self.validation_error is None else f"RMSE {self.validation_error:.4g}",
-        }
-        return "\n".join(f"{label:<16}{text}" for label, text in lines.items())
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,9 @@ import numpy as np
 
 from reluc_models.builders import max_affine
 from reluc_models.envelope import Envelope
-from reluc_models.io.files import PathLike, read_text
+from reluc_models.io.files import read_text
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import PathLike
 
 
 def read(path: PathLike) -> Envelope:
@@ -23,4 +24,5 @@ def read(path: PathLike) -> Envelope:
             vectors.append(np.array(words, float).reshape(len(lines[1][1])))
         except ValueError:
             raise Error(f"line {following}: expected {len(lines[1][1])} numbers; got {show(' '.join(words))}") from None
-    return replace(max_affine(vectors), actions=tuple(words[0] for _, words in lines[::2]))
+    f = max_affine(vectors)
+    return replace(f, metadata=f.metadata._replace(actions=tuple(words[0] for _, words in lines[::2])))

@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from reluc_models.io.files import PathLike, reading
+from reluc_models.io.files import reading
 from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import PathLike
 
 HEAD_BYTES = 1 << 16
 LOOK_ALIKES = {

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from reluc_runtime.base.errors import Error
-
-PathLike = str | os.PathLike[str]
+from reluc_runtime.base.types import PathLike
 
 
 @contextlib.contextmanager

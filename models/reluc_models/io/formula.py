@@ -8,9 +8,10 @@ from typing import Any
 
 from reluc_models import builders
 from reluc_models.envelope import Envelope
-from reluc_models.io.files import PathLike, read_text
+from reluc_models.io.files import read_text
 from reluc_models.names import natural_order
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import PathLike
 
 MOST_NESTING = 50_000
 MOST_INPUTS = 10_000

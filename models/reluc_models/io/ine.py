@@ -8,9 +8,9 @@ import numpy as np
 from reluc_models.builders import affine
 from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
-from reluc_models.io.files import PathLike, read_text
+from reluc_models.io.files import read_text
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 MOST_ENTRIES = 1 << 26
 

@@ -1,22 +1,21 @@
 """reluc's own JSON. docs/formats.md describes it."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from reluc_models.budget import Budget
-from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Input, LogSumExp, Matrix, Node, the_input, unlink
-from reluc_models.io.files import PathLike, read_text, replacing
-from reluc_models.metadata import precision_name
+from reluc_models.io.files import read_text, replacing
+from reluc_models.metadata import Metadata, checked_names, precision_name
 from reluc_runtime.base.arguments import finite, positive, real, whole
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, one_line, show
 from reluc_runtime.base.ragged import offsets_of
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 VERSION = 1
 MOST_INPUTS = 1 << 20
@@ -28,6 +27,15 @@ FIELDS = {
     "min": {"args", "sizes", "members", "numbers"},
     "logsumexp": {"args", "sizes", "members", "tau"},
 }
+
+
+class Stored(NamedTuple):
+    """The fields of an envelope that a file holds. `Envelope.save` calls this module, so it cannot import the class."""
+
+    node: Node
+    inputs: int
+    metadata: Metadata
+    error: Budget | None
 
 
 def _describe(node: Node, args: list[int]) -> dict[str, Any]:
@@ -48,15 +56,15 @@ def _describe(node: Node, args: list[int]) -> dict[str, Any]:
     return data if node.numbers is None else data | {"numbers": node.numbers.tolist()}
 
 
-def write(f: Envelope, path: PathLike) -> None:
+def write(f: Stored, path: PathLike) -> None:
     data = {
         "format": "reluc",
         "version": VERSION,
-        "inputs": f.named_inputs or f.inputs,
-        "outputs": f.named_outputs,
-        "dtype": f.precision,
-        "actions": f.actions,
-        "domain": f.domain and f.domain.to_json(),
+        "inputs": f.metadata.named_inputs or f.inputs,
+        "outputs": f.metadata.named_outputs,
+        "dtype": f.metadata.precision,
+        "actions": f.metadata.actions,
+        "domain": f.metadata.domain and f.metadata.domain.to_json(),
         "error": f.error and f.error.to_json(),
         "nodes": [_describe(node, args) for node, args in unlink(f.node)],
     }
@@ -145,7 +153,7 @@ class _Builder:
         return algebra.extreme(1.0 if op == "max" else -1.0, arg, offsets, members, numbers)
 
 
-def read(path: PathLike) -> Envelope:
+def read(path: PathLike) -> Stored:
     data = load_json(path, fold_case=True)
     if not isinstance(data, dict) or str(data.get("format")).strip().lower() != "reluc":
         raise Error('not a reluc envelope: expected an object with "format": "reluc"')
@@ -164,8 +172,17 @@ def read(path: PathLike) -> Envelope:
         error = Budget.from_json(data["error"], inputs, root.size) if data.get("error") else None
         actions = tuple(map(str, data["actions"])) if data.get("actions") else None
         domain = Box.from_json(data["domain"], inputs) if data.get("domain") else None
-        return Envelope(root, inputs, precision, error=error, actions=actions, domain=domain).named(
-            names, data.get("outputs")
+        return Stored(
+            root,
+            inputs,
+            Metadata(
+                precision,
+                checked_names(names, inputs, "input"),
+                checked_names(data.get("outputs"), root.size, "output"),
+                actions,
+                domain,
+            ),
+            error,
         )
     except Error:
         raise

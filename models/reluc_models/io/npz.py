@@ -8,10 +8,10 @@ import numpy as np
 
 from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
-from reluc_models.io.files import PathLike
 from reluc_models.io.options import Options
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
+from reluc_runtime.base.types import PathLike
 
 MOST_BYTES = 1 << 31
 LAW = ("H", "h", "offsets", "F", "g")

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from reluc_models.envelope import Envelope
 from reluc_models.io.detection import _is_formula, detect
-from reluc_models.io.files import PathLike, reading
+from reluc_models.io.files import reading
 from reluc_models.io.options import SIGNS, Options
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
+from reluc_runtime.base.types import PathLike
 
 MODULES = {
     "csv": "io.tables.pieces",
@@ -58,7 +59,7 @@ def read(
         reader = importlib.import_module(f"reluc_models.{MODULES[format]}").read
         f = reader(path, options) if format in WITH_OPTIONS else reader(path)
         _refuse_options(format, options)
-        return f
+        return Envelope(*f) if format == "json" else f
 
 
 def _refuse_options(format: str, options: Options) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from reluc_models.builders import affine
 from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
-from reluc_models.io.files import PathLike
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import PathLike
 
 MOST_ENTRIES = 1 << 26
 
@@ -80,4 +80,6 @@ def read(path: PathLike) -> Envelope:
     states, groups, sizes = np.unique(policy.states, return_inverse=True, return_counts=True)
     members, vectors = groups.argsort(kind="stable"), affine(policy.vectors)
     node = algebra.extreme(1.0, vectors.node, offsets_of(sizes), members, numbers=members)
-    return replace(vectors, node=node, actions=tuple(policy.actions)).named(outputs=[str(state) for state in states])
+    return replace(vectors, node=node, metadata=vectors.metadata._replace(actions=tuple(policy.actions))).named(
+        outputs=[str(state) for state in states]
+    )

@@ -5,13 +5,12 @@ from typing import Any
 
 from reluc_models.builders import affine, extreme_affine
 from reluc_models.envelope import Envelope, elementwise, stack
-from reluc_models.io.files import PathLike
 from reluc_models.io.native import load_json
 from reluc_models.io.options import Options
 from reluc_models.names import natural_order
 from reluc_runtime.base.arguments import finite, whole
 from reluc_runtime.base.errors import Error, one_line, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 MOST_ENTRIES = 1 << 27
 HINT_CUTS = 200
@@ -62,7 +61,7 @@ class _Reader:
             values = [
                 options.bounded(self.envelope(by_realization[w]))
                 if w in by_realization
-                else affine([[0.0] * len(self.names)], [options.bound])
+                else affine([[0.0] * len(self.names)], [options.bound or 0.0])
                 for w in range(1, weights.shape[1] + 1)
             ]
             parts += list(weights @ stack(values))

@@ -1,6 +1,10 @@
-"""A convex envelope as linear inequalities."""
+"""A convex envelope as linear inequalities.
 
-from typing import Any, NamedTuple
+Each max gets a variable, and each of its members gives one inequality: member <= that variable. Where a member uses
+an inner max, it uses that max's variable instead. That is sound only if every such coefficient is positive.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,53 +15,76 @@ from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Array
 
+NO_VARIABLE = -1
+
 
 class Epigraph(NamedTuple):
     """`A_ub @ (x, t, s) <= b_ub` for some s exactly when t >= f(x). There is a t for each output, and all are free."""
 
-    A_ub: Any
+    A_ub: sparse.csr_array
     b_ub: Array
-
-
-def _over_maxima(program: Program, is_max: Array) -> Any:
-    """Every value as a row over (1, x, the program's values), in which only maxima have entries."""
-    size, sums = program.size, ~is_max[program.target]
-    weight = np.where(program.is_max[program.target], 1.0, program.weight)  # A max of one member is that member.
-    links = sparse.csr_array((weight[sums], (program.target[sums], program.source[sums])), (size, size))
-    rows = term = sparse.hstack([program.leaf, sparse.diags_array(is_max.astype(float))], format="csr")
-    while (term := links @ term).nnz:
-        rows = rows + term
-    rows.eliminate_zeros()
-    return rows
 
 
 def epigraph(program: Program, output_names: list[str]) -> Epigraph:
     if program.tau.any():
         raise Error("a log-sum-exp has no epigraph of linear inequalities; use the envelope from before smoothing")
     program = simplify(program)
-    d, k, is_max = program.inputs, len(program.outputs), program.is_max & (program.fan_in > 1)
-    # A variable for each max stands above its members. An output that is a max uses its t for that.
-    variable = np.full(program.size, -1)
-    variable[program.outputs[is_max[program.outputs]]] = d + np.flatnonzero(is_max[program.outputs])
-    inner = is_max & (variable < 0)
-    variable[inner] = d + k + np.arange(inner.sum())
-    links, bounded = is_max[program.target], np.flatnonzero(variable[program.outputs] != d + np.arange(k))
-    rows = _over_maxima(program, is_max)[np.append(program.source[links], program.outputs[bounded])]
-    above = np.append(variable[program.target[links]], d + bounded)
+    d = program.inputs
+    outputs = program.outputs
+    has_variable = program.is_max & (program.fan_in > 1)  # A max of one member is just that member.
 
-    row, maxima = owners(rows.indptr), rows.indices > d
-    if (wrong := maxima & (rows.data < 0)).any():
-        entry = np.flatnonzero(wrong)[-1]
-        at, count = above[row[entry]] - d, program.fan_in[rows.indices[entry] - d - 1]
-        where = (
-            f"output {show(output_names[at])}" if at < k else f"a max of {program.fan_in[variable == at + d][0]} values"
-        )
+    # An output that is a max uses its own t as that max's variable. The other maxima get an s each.
+    t = d + np.arange(len(outputs))
+    variable = np.full(program.size, NO_VARIABLE)
+    variable[outputs[has_variable[outputs]]] = t[has_variable[outputs]]
+    is_inner = has_variable & (variable == NO_VARIABLE)
+    variable[is_inner] = d + len(t) + np.arange(is_inner.sum())
+
+    # Inequality i is `value lower[i] <= variable upper[i]`: one for each member, and one for each t that is left.
+    members = program.links[has_variable[program.links.target]]
+    is_left = variable[outputs] != t
+    lower = np.append(members.source, outputs[is_left])
+    upper = np.append(variable[members.target], t[is_left])
+    rows = _written_out(program, has_variable)[lower]
+    row = owners(rows.indptr)
+
+    negated = np.flatnonzero((rows.indices > d) & (rows.data < 0))
+    if len(negated):
+        entry = negated[-1]
+        bounded = upper[row[entry]]
+        if bounded <= t[-1]:
+            where = f"output {show(output_names[bounded - d])}"
+        else:
+            where = f"a max of {program.fan_in[variable == bounded][0]} values"
+        count = program.fan_in[rows.indices[entry] - (1 + d)]
         raise Error(
             f"the envelope is not convex as written: {where} holds a min, or a negated max, of {count} values "
             f"(its weight is {rows.data[entry]:g}). For a concave f, take the epigraph of -f"
         )
-    slopes, count = rows.indices > 0, len(above)
-    column = np.concatenate([np.arange(-1, d), variable])[rows.indices[slopes]]
-    places = np.append(row[slopes], np.arange(count)), np.append(column, above)
-    A = sparse.csr_array((np.append(rows.data[slopes], -np.ones(count)), places), (count, d + k + inner.sum()))
-    return Epigraph(A, -np.bincount(row[~slopes], rows.data[~slopes], count).astype(float))
+
+    # Move the constants to the right-hand side, and the upper variables to the left.
+    count = len(upper)
+    is_constant = rows.indices == 0
+    variable_of_column = np.concatenate([[NO_VARIABLE], np.arange(d), variable])
+    entry_rows = np.append(row[~is_constant], np.arange(count))
+    entry_columns = np.append(variable_of_column[rows.indices[~is_constant]], upper)
+    entries = np.append(rows.data[~is_constant], -np.ones(count))
+    return Epigraph(
+        A_ub=sparse.csr_array((entries, (entry_rows, entry_columns)), (count, d + len(t) + is_inner.sum())),
+        b_ub=-np.bincount(row[is_constant], rows.data[is_constant], count).astype(float),
+    )
+
+
+def _written_out(program: Program, has_variable: Array) -> sparse.csr_array:
+    """Every value as a row over (1, x, the values), in which only the values that have a variable appear."""
+    terms = program.links[~has_variable[program.links.target]]
+    substitute = sparse.csr_array((terms.coefficient, (terms.target, terms.source)), (program.size, program.size))
+    own = sparse.hstack([program.leaf, sparse.diags_array(has_variable.astype(float))], format="csr")
+    # rows = own + substitute @ rows, summed as a series that ends after the deepest nest of sums.
+    rows = own
+    deeper = substitute @ own
+    while deeper.nnz:
+        rows = rows + deeper
+        deeper = substitute @ deeper
+    rows.eliminate_zeros()
+    return rows

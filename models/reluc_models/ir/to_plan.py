@@ -1,87 +1,141 @@
-"""From a program to the plan that the runtime evaluates."""
+"""From a program to the plan that the runtime evaluates. The pieces of large maxima go into the plan's head."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from reluc_models.ir.program import Program
-from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, runs, spans
+from reluc_models.ir.program import Links, Program
+from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, ranks, runs, spans
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head, Plan
 
 LEAST_FUSED = 3  # The kernel takes pieces four at a time.
+NO_VALUE = -1
+
+
+def to_plan(program: Program, longest: int = 1 << 62) -> Plan:
+    """The program's plan. A max of more pieces than `longest` becomes several groups, which the tail then reduces."""
+    groups = _head_groups(program, longest)
+    in_head = program.links[groups.places]
+    group_slots = program.inputs + np.arange(len(groups.sizes))
+    first_of_tail = program.inputs + len(groups.sizes)
+
+    # The head's pieces get no slots. A max that is one whole group is that group's slot. All else is the tail.
+    is_whole = groups.sizes == program.fan_in[groups.owner]
+    in_tail = np.ones(program.size, bool)
+    in_tail[in_head.source] = False
+    in_tail[groups.owner[is_whole]] = False
+    tail = in_tail.nonzero()[0]
+    slot = np.zeros(program.size, np.int64)
+    slot[tail] = first_of_tail + np.arange(len(tail))
+    slot[groups.owner[is_whole]] = group_slots[is_whole]
+
+    # Inputs have slots, so the slopes of a leaf are links like any other.
+    slopes = program.leaf[tail][:, 1:]
+    from_inputs = Links.terms(first_of_tail + owners(slopes.indptr), slopes.indices, slopes.data)
+    from_groups = Links.members(slot[groups.owner[~is_whole]], group_slots[~is_whole])
+    stays = np.ones(len(program.links), bool)
+    stays[groups.places] = False
+    links = Links.joined([from_inputs, from_groups, program.links[stays].renumbered(slot)]).by_target()
+
+    def by_slot(per_value: Array) -> Array:
+        return np.concatenate([np.zeros(first_of_tail, per_value.dtype), per_value[tail]])
+
+    winners = _winners(program)
+    return Plan(
+        head=_head(program, groups, in_head),
+        steps=first_of_tail + runs(program.step[tail]),
+        is_max=by_slot(program.is_max),
+        tau=by_slot(program.tau),
+        bias=by_slot(program.bias),
+        follows=by_slot(np.where(winners.follows == NO_VALUE, 0, slot[winners.follows])),  # An input's winner is 0.
+        offsets=offsets_of(np.bincount(links.target, minlength=first_of_tail + len(tail))),
+        source=links.source,
+        coefficient=links.coefficient,
+        number=links.number,
+        outputs=slot[program.outputs],
+        no_winner=winners.why_none,
+        highest_number=winners.highest,
+        input_names=program.input_names,
+    )
+
+
+class _Groups(NamedTuple):
+    """The head's groups, as parts of the program."""
+
+    places: Array  # The positions of their pieces' links, group after group.
+    sizes: Array
+    owner: Array  # The max that each group belongs to.
 
 
 def _fused_links(program: Program) -> Array:
-    """The links that go into the head: from a dense enough piece to the one max that uses it."""
-    target, source = program.target, program.source
-    own = program.is_max[target] & (program.is_piece & (program.uses == 1))[source]
-    pieces = np.bincount(target[own], minlength=program.size)
-    entries = np.bincount(target[own], np.diff(program.leaf.indptr)[source[own]], program.size)
-    fused = (pieces >= LEAST_FUSED) & (pieces * program.inputs <= 4 * entries + 8 * pieces)
-    soft = program.tau > 0
-    fused &= soft == (pieces[fused & soft].sum() > pieces[fused & ~soft].sum())  # The head is of one kind.
-    links = (own & fused[target]).nonzero()[0]
-    return links[np.lexsort((program.weight[links], target[links]))]
+    """The positions of the links that go into the head, sorted by max and then by number."""
+    links = program.links
+    is_private_piece = program.is_piece & (program.uses == 1)
+    fusable = program.is_member & is_private_piece[links.source]
+    pieces = np.bincount(links.target[fusable], minlength=program.size)
+    entries = np.bincount(links.target[fusable], program.leaf_entries[links.source[fusable]], program.size)
+    # The head stores every slope, so pieces whose slopes are nearly all 0 are quicker in the tail.
+    is_dense = pieces * program.inputs <= 4 * entries + 8 * pieces
+    is_fused = (pieces >= LEAST_FUSED) & is_dense
+
+    # A head is all maxima or all log-sum-exps: whichever have more pieces.
+    is_smooth = program.tau > 0
+    head_is_smooth = pieces[is_fused & is_smooth].sum() > pieces[is_fused & ~is_smooth].sum()
+    is_fused &= is_smooth == head_is_smooth
+
+    places = (fusable & is_fused[links.target]).nonzero()[0]
+    return places[np.lexsort((links.number[places], links.target[places]))]
 
 
-def _winners(program: Program) -> tuple[Array, str | None, float]:
-    """The value whose winner each sum passes on (or -1), why there is no winner, and the highest one."""
-    follows, chooses, highest = np.full(program.size, -1), program.is_max.copy(), np.zeros(program.size)
-    reason = "a log-sum-exp has no winner: every piece counts in it" if program.tau.any() else None
-    for step, values, starts in program.linked_steps():
-        source = program.source[step.links]
-        if step.is_max:
-            highest[values] = np.maximum.reduceat(highest[source] + program.weight[step.links], starts)
-            continue
-        if np.add.reduceat(chooses[source], starts).max() > 1:
-            reason = reason or "a sum of maxima has no single winning piece; ask each term for its own winner"
-        follows[values] = np.maximum.reduceat(np.where(chooses[source], source, -1), starts)
-        chooses[values], highest[values] = follows[values] >= 0, highest[follows[values]] * (follows[values] >= 0)
-    if highest.max() >= 2**53:
-        reason = reason or "the envelope, written out, has too many pieces to number"
-    return follows, reason, float(highest.max())
+def _head_groups(program: Program, longest: int) -> _Groups:
+    places = _fused_links(program)
+    target = program.links.target[places]
+    rank_in_max = ranks(np.diff(runs(target)))
+    starts = (rank_in_max % longest == 0).nonzero()[0]
+    sizes = np.diff(np.append(starts, len(places)))
+    order = ceil_log2(sizes).argsort(kind="stable")  # Groups of about one size stand together, to share a product.
+    return _Groups(places=places[spans(starts[order], sizes[order])], sizes=sizes[order], owner=target[starts[order]])
 
 
-def make_plan(program: Program, longest: int = 1 << 62) -> Plan:
-    """`longest` splits larger groups of pieces into several, whose results the tail then reduces."""
-    d, fused = program.inputs, _fused_links(program)
-    sizes = np.diff(runs(program.target[fused]))
-    starts = np.append((spans(np.zeros_like(sizes), sizes) % longest == 0).nonzero()[0], len(fused))
-    order = ceil_log2(np.diff(starts)).argsort(kind="stable")  # Groups of about one size stand together.
-    sizes, owner = np.diff(starts)[order], program.target[fused[starts[:-1]]][order]
-    fused = fused[spans(starts[:-1][order], sizes)]
-    rows = program.leaf[program.source[fused]].toarray()
-    numbers = program.weight[fused].clip(0, 2.0**62).astype(np.int64)
-    tau = program.tau[owner] if program.tau[owner].any() else None
-    head = Head(np.ascontiguousarray(rows[:, 1:]), rows[:, 0].copy(), offsets_of(sizes), numbers, tau)
-
-    # A max that is one whole group of the head needs no slot of its own.
-    whole = sizes == program.fan_in[owner]
-    in_tail, linked = np.ones(program.size, bool), np.ones(len(program.target), bool)
-    in_tail[program.source[fused]] = in_tail[owner[whole]] = linked[fused] = False
-    tail, groups = in_tail.nonzero()[0], d + np.arange(head.groups)
-    first, slot = d + head.groups, np.zeros(program.size + 1, np.int64)
-    slot[tail], slot[owner[whole]] = first + np.arange(len(tail)), groups[whole]
-    slopes = program.leaf[tail][:, 1:]
-    target = np.concatenate([first + owners(slopes.indptr), slot[owner[~whole]], slot[program.target[linked]]])
-    source = np.concatenate([slopes.indices, groups[~whole], slot[program.source[linked]]])
-    weight = np.concatenate([slopes.data, np.zeros((~whole).sum()), program.weight[linked]])
-    order = target.argsort(kind="stable")
-    follows, reason, highest = _winners(program)
-
-    def by_slot(values: Array) -> Array:
-        return np.concatenate([np.zeros(first, values.dtype), values[tail]])
-
-    return Plan(
-        head,
-        first + runs(program.step[tail]),
-        by_slot(program.is_max),
-        by_slot(program.tau),
-        by_slot(program.bias),
-        offsets_of(np.bincount(target, minlength=first + len(tail))),
-        source[order].astype(np.int64),
-        weight[order],
-        by_slot(slot[follows]),
-        slot[program.outputs],
-        reason,
-        highest,
+def _head(program: Program, groups: _Groups, members: Links) -> Head:
+    rows = program.leaf[members.source].toarray()
+    tau = program.tau[groups.owner]
+    return Head(
+        A=np.ascontiguousarray(rows[:, 1:]),
+        b=rows[:, 0].copy(),
+        offsets=offsets_of(groups.sizes),
+        numbers=members.number.clip(0, 2.0**62).astype(np.int64),
+        tau=tau if tau.any() else None,
     )
+
+
+class _Winners(NamedTuple):
+    follows: Array  # For each sum, the term whose winner it passes on, or NO_VALUE.
+    highest: float
+    why_none: str | None
+
+
+def _winners(program: Program) -> _Winners:
+    """How winners pass through the sums. A sum has one only if at most one of its terms holds a max."""
+    follows = np.full(program.size, NO_VALUE)
+    holds_max = program.is_max.copy()
+    highest = np.zeros(program.size)
+    sums_maxima = False
+    for step in program.linked_steps:
+        source = step.links.source
+        highest[step.linked] = step.largest(step.links.number + highest[source])
+        if not step.is_max:
+            terms_with_max = step.total(holds_max[source])
+            sums_maxima |= terms_with_max.max() > 1
+            holds_max[step.linked] = terms_with_max > 0
+            follows[step.linked] = step.largest(np.where(holds_max[source], source, NO_VALUE))
+
+    why_none = None
+    if program.tau.any():
+        why_none = "a log-sum-exp has no winner: every piece counts in it"
+    elif sums_maxima:
+        why_none = "a sum of maxima has no single winning piece; ask each term for its own winner"
+    elif highest.max() >= 2**53:
+        why_none = "the envelope, written out, has too many pieces to number"
+    return _Winners(follows, float(highest.max()), why_none)

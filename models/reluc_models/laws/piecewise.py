@@ -11,9 +11,9 @@ from reluc_models.expr import algebra
 from reluc_models.laws.lattice import Lattice, factored
 from reluc_models.laws.regions import TOUCHING, Regions
 from reluc_models.lp.polytopes import extents
-from reluc_models.names import default_names
 from reluc_runtime.base.arguments import finite, positive
 from reluc_runtime.base.errors import Error, show_point
+from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.ragged import offsets_of, owners
 from reluc_runtime.base.types import Array

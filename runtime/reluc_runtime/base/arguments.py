@@ -1,26 +1,32 @@
-"""Checks on users' numbers."""
+"""Checks on users' numbers, and the shapes of their points and results."""
 
 import math
 import numbers
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 import numpy as np
 
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.types import Array
 
+if TYPE_CHECKING:
+    import torch
 
-def is_tensor(value: Any) -> bool:
+Values = TypeVar("Values", Array, "torch.Tensor")
+
+
+def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
     """Whether this is a torch tensor. Never imports torch."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def real(value: Any, name: str) -> Array:
+def real(value: object, name: str) -> Array:
     """A user's value as an array of real numbers, in its own type."""
     if is_tensor(value):
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+        tensor = value.detach().cpu()
+        is_half = tensor.is_floating_point() and tensor.element_size() < 4  # numpy has no bfloat16.
+        value = tensor.float() if is_half else tensor
     if isinstance(value, np.ma.MaskedArray):
         value = np.where(value.mask, np.nan, value.data)
     try:
@@ -34,7 +40,7 @@ def real(value: Any, name: str) -> Array:
     return array
 
 
-def finite(value: Any, name: str) -> Array:
+def finite(value: object, name: str) -> Array:
     """A float64 copy of a user's weights, which must be finite."""
     array = np.array(real(value, name), dtype=np.float64, order="C")
     if not np.isfinite(array).all():
@@ -43,26 +49,28 @@ def finite(value: Any, name: str) -> Array:
     return array
 
 
-def whole(value: Any, name: str, least: int = 1) -> int:
+def whole(value: object, name: str, least: int = 1) -> int:
     """A user's count."""
-    value = int(value) if isinstance(value, float) and value.is_integer() else value
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise Error(f"{name} must be a whole number, at least {least}; got {show(value)}")
     return int(value)
 
 
-def positive(value: Any, name: str) -> float:
+def positive(value: object, name: str) -> float:
     """A user's tolerance or temperature."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise Error(f"{name} must be a positive number; got {show(value)}")
     return float(value)
 
 
-def as_points(X: Any, inputs: int) -> tuple[Array, bool]:
+def as_points(X: object, inputs: int) -> tuple[Array, bool]:
     """Points as an (n, inputs) array, and whether a single point was given."""
     points = X if type(X) is np.ndarray and X.dtype.kind == "f" else real(X, "points")
-    single = is_single(points.shape, inputs)
-    return (points.reshape(1, inputs) if single else points), single
+    if is_single(points.shape, inputs):
+        return points.reshape(1, inputs), True
+    return points, False
 
 
 def is_single(shape: tuple[int, ...], inputs: int) -> bool:
@@ -74,7 +82,7 @@ def is_single(shape: tuple[int, ...], inputs: int) -> bool:
     raise Error(f"expected points of shape (n, {inputs}) or ({inputs},); got shape {shape}")
 
 
-def as_result(values: Any, single: bool) -> Any:
+def as_result(values: Values, single: bool) -> Values:
     """Drop from (n, outputs, ...) the axis of a scalar function, and that of a single point."""
     if values.shape[1] == 1:
         values = values[:, 0]

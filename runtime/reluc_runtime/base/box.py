@@ -1,16 +1,20 @@
 """A box of inputs: the domain on which a network or a bound holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Literal, TypeAlias, Union
 
 import numpy as np
 
 from reluc_runtime.base.arguments import real
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, Numbers
 
-SLACK = 1e-6
+SLACK = 1e-6  # How far outside its domain a point may lie.
 FAR_SIDE = 4096.0
+
+Domain: TypeAlias = Union["Box", Literal["simplex"], Sequence[Numbers], Array, None]  # As users give it.
+BoxJson: TypeAlias = str | list[list[float | None]] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,7 @@ class Box:
     strict: bool = False
 
     @staticmethod
-    def of(domain: Any, inputs: int) -> "Box":
+    def of(domain: Domain | str, inputs: int) -> "Box":
         """Read a user's `domain`: None for everywhere, (lo, hi), or "simplex"."""
         if domain is None:
             return Box(np.full(inputs, -np.inf), np.full(inputs, np.inf))
@@ -35,7 +39,8 @@ class Box:
         if isinstance(domain, Box) and len(domain.lo) == inputs:
             return domain
         try:
-            lo, hi = (np.broadcast_to(real(side, "domain"), inputs).astype(np.float64) for side in domain)
+            sides = [real(side, "domain") for side in domain]  # type: ignore[union-attr]
+            lo, hi = (np.broadcast_to(side, inputs).astype(np.float64) for side in sides)
         except (TypeError, ValueError):
             raise Error(
                 f'domain must be "simplex" or (lo, hi), each a number or {inputs} numbers; got {show(domain)}'
@@ -54,8 +59,20 @@ class Box:
     def bounded(self) -> bool:
         return bool(np.isfinite(self.lo).all() and np.isfinite(self.hi).all())
 
+    @property
+    def empty(self) -> bool:
+        return bool((self.lo > self.hi).any())
+
+    @property
+    def nearest(self) -> Array:
+        """The box's point that is nearest to 0."""
+        return np.zeros_like(self.lo).clip(self.lo, self.hi)
+
     def contains(self, other: "Box") -> bool:
-        return bool((self.lo <= other.lo).all() and (other.hi <= self.hi).all()) and other.simplex >= self.strict
+        """Whether a function that holds on this box holds on the other."""
+        if self.strict and not other.simplex:
+            return False
+        return bool((self.lo <= other.lo).all() and (other.hi <= self.hi).all())
 
     def permuted(self, order: Array) -> "Box":
         """The box with input `order[i]` as input i."""
@@ -67,21 +84,27 @@ class Box:
         hi = np.where(np.isinf(self.hi), np.maximum(self.lo, 0) + reach, self.hi)
         return Box(lo, hi, self.simplex)
 
-    def around(self, reach: Any) -> "Box":
+    def around(self, reach: float | Array) -> "Box":
         """The part of the box within `reach` of its point nearest to 0."""
-        nearest = np.zeros_like(self.lo).clip(self.lo, self.hi)
-        return Box(np.maximum(self.lo, nearest - reach), np.minimum(self.hi, nearest + reach))
+        return Box(np.maximum(self.lo, self.nearest - reach), np.minimum(self.hi, self.nearest + reach))
 
     def near_sides(self) -> "Box":
-        """The box less its far sides. Measured from one of those, a small x would round away."""
-        near = self.around(FAR_SIDE * abs(self.around(0.0).lo).clip(1))
-        return Box(np.where(near.lo > self.lo, -np.inf, self.lo), np.where(near.hi < self.hi, np.inf, self.hi))
+        """The box with its very distant sides left open.
+
+        Carrying x as relu(x - lo) loses digits when lo is far larger than x. So a distant bound counts as no bound.
+        """
+        near = self.around(FAR_SIDE * abs(self.nearest).clip(1))
+        lo = np.where(self.lo < near.lo, -np.inf, self.lo)
+        hi = np.where(self.hi > near.hi, np.inf, self.hi)
+        return Box(lo, hi)
 
     def require(self, points: Array, first: int = 0) -> None:
         """Refuse points outside the box. `first` is the number of the first point."""
-        lo, hi = self.lo - SLACK, self.hi + SLACK
+        lo = self.lo - SLACK
+        hi = self.hi + SLACK
         if points.dtype == np.float32:  # A corner of the box, rounded to float32, is still inside.
-            lo, hi = np.minimum(lo, self.lo.astype(np.float32)), np.maximum(hi, self.hi.astype(np.float32))
+            lo = np.minimum(lo, self.lo.astype(np.float32))
+            hi = np.maximum(hi, self.hi.astype(np.float32))
         outside = (points < lo) | (points > hi)
         if outside.any():
             i, j = np.argwhere(outside)[0]
@@ -89,12 +112,15 @@ class Box:
                 f"point {first + i} is outside the domain: input {j} is {points[i, j]:.10g}, not in "
                 f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile with a wider domain, or none"
             )
-        if self.strict and (off := abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(lo)).any():
-            raise Error(
-                f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
-            )
+        if self.strict:
+            off = abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(lo)
+            if off.any():
+                raise Error(
+                    f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
+                )
 
-    def to_json(self) -> Any:
+    def to_json(self) -> BoxJson:
+        """None for everywhere, a word for the simplex, or [lo, hi] with None for an open side."""
         if self.everywhere:
             return None
         if self.simplex:
@@ -102,20 +128,25 @@ class Box:
         return [[float(end) if np.isfinite(end) else None for end in side] for side in (self.lo, self.hi)]
 
     @staticmethod
-    def from_json(data: Any, inputs: int) -> "Box":
-        if isinstance(data, list):
-            data = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
-        return Box.of(data, inputs)
+    def from_json(data: BoxJson, inputs: int) -> "Box":
+        if not isinstance(data, list):
+            return Box.of(data, inputs)
+        sides = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
+        return Box.of(sides, inputs)
 
 
-def common_domain(boxes: list[Box]) -> Box | None:
+def intersection(boxes: Sequence[Box]) -> Box:
+    """The points within all the boxes' sides. It may be empty."""
+    return Box(np.max([box.lo for box in boxes], axis=0), np.min([box.hi for box in boxes], axis=0))
+
+
+def common_domain(boxes: Sequence[Box]) -> Box | None:
     """Where functions that hold only on these boxes all hold; None if there are no boxes."""
     if not boxes:
         return None
-    meet = Box(np.max([box.lo for box in boxes], axis=0), np.min([box.hi for box in boxes], axis=0))
-    for candidate in (*boxes, meet):
-        if (candidate.lo <= candidate.hi).all() and all(
-            box.contains(candidate) and candidate.strict >= box.strict for box in boxes
-        ):
+    strict = any(box.strict for box in boxes)
+    # One of the boxes themselves is tried first, as an intersection forgets a simplex.
+    for candidate in (*boxes, intersection(boxes)):
+        if candidate.strict == strict and not candidate.empty and all(box.contains(candidate) for box in boxes):
             return candidate
     raise Error("cannot combine functions that were pruned or exported for domains with no box in common")

@@ -232,7 +232,12 @@ class Kernel:
         tau[plan.inputs : plan.inputs + head.groups] = 0 if head.tau is None else head.tau
         table = np.column_stack([plan.offsets[:-1], plan.offsets[1:], plan.follows])
         self.arrays = [np.concatenate(packed), numbers, quads, np.array(steps, np.int64).reshape(-1, 6), table]
-        self.arrays += [plan.bias.astype(dtype), tau, plan.source, plan.weight.astype(dtype)]
+        self.arrays += [
+            plan.bias.astype(dtype),
+            tau,
+            plan.source,
+            np.where(plan.is_max[owners(plan.offsets)], plan.number, plan.coefficient).astype(dtype),
+        ]
         self.work = rows.size + 4 * len(plan.source) + 8 * plan.slots
 
     def _dense(self, start: int, stop: int) -> tuple[int, Array] | None:
@@ -244,7 +249,7 @@ class Kernel:
             return None
         rows = np.zeros((-((start - stop) // 4) * 4, np.ptp(source) + 2), self.dtype)
         rows[: stop - start, 0] = plan.bias[start:stop]
-        np.add.at(rows, (owners(offsets), 1 + source - source.min()), plan.weight[links])
+        np.add.at(rows, (owners(offsets), 1 + source - source.min()), plan.coefficient[links])
         return int(source.min()), rows
 
     def values(self, X: Array) -> tuple[Array, bool]:

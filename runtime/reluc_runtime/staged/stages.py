@@ -63,7 +63,9 @@ class Sums:
         links = slice(offsets[0], offsets[-1])
         sources, columns = np.unique(plan.source[links], return_inverse=True)
         sources = sources if len(sources) else np.zeros(1, np.int64)
-        self.weights = sparse.csr_array((plan.weight[links], columns, offsets - offsets[0]), (len(slots), len(sources)))
+        self.weights = sparse.csr_array(
+            (plan.coefficient[links], columns, offsets - offsets[0]), (len(slots), len(sources))
+        )
         self.bias = plan.bias[slots, None] if plan.bias[slots].any() else None
         self.sources, self.follows = homes.route(sources), homes.route(plan.follows[slots])
 
@@ -89,7 +91,7 @@ class Maxima:
     def __init__(self, plan: Plan, slots: Array, homes: Homes) -> None:
         links, real = padded(plan.offsets, slots)
         self.shape, self.sources = links.shape, homes.route(plan.source[links].ravel())
-        self.numbers = plan.weight[links].clip(0, NEVER).astype(np.int64)[..., None]
+        self.numbers = plan.number[links].clip(0, NEVER).astype(np.int64)[..., None]
         self.tau = plan.tau[slots, None] if plan.tau[slots[0]] else None
         self.absent = np.where(real, 0.0, -np.inf)[..., None]
         self.position, self.never = np.arange(len(links))[:, None, None], np.array(NEVER)

@@ -19,7 +19,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("seed", range(25))
 def test_the_fast_form_equals_the_envelope_exactly(seed, target, path):
     f, X, y = random_envelope(seed)
-    winner = f.runner.plan.no_winner is None
+    winner = f.plan.no_winner is None
     dtype = ["float32", "float64"][seed // 2 % 2]
     reluc.export(f, path, form="fast", dtype=dtype, target=target, winner=winner, gradient=True)
     onnx.checker.check_model(path, full_check=True)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
-from reluc.lower import shallow
+from reluc.lower import triangulation
 from support.cases import integer_points, random_envelope, random_pieces, tangent_planes
 
 
@@ -75,7 +75,7 @@ def test_nested_envelopes_at_every_depth(seed):
 
 
 def test_too_many_faces_are_refused_before_they_are_built(monkeypatch):
-    monkeypatch.setattr(shallow, "MOST_FACES", 100_000)
+    monkeypatch.setattr(triangulation, "MOST_FACES", 100_000)
     t = np.linspace(-1, 1, 50_000)
     with pytest.raises(reluc.Error, match="more than 100,000 faces.*is 16"):
         reluc.compile(reluc.max_affine(np.c_[t, t**2, t**3], -(t**4)), depth=2)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 
 import reluc
-from reluc_models.ir import prune as pruning
+from reluc_models.ir import piece_groups
 from support.cases import random_envelope, random_pieces
 
 
@@ -48,9 +48,9 @@ def test_losers_go_at_every_level_and_winners_keep_their_numbers():
 def test_a_tiny_cell_stays_and_so_does_an_undecided_piece(monkeypatch):
     f = reluc.parse("max(x, -x, 1e-10, x/2 - 1)")
     assert f.prune().pieces == 3
-    real = pruning.maximise
+    real = piece_groups.maximise
     monkeypatch.setattr(
-        pruning, "maximise", lambda *args: (found := real(*args))._replace(multipliers=0 * found.multipliers)
+        piece_groups, "maximise", lambda *args: (found := real(*args))._replace(multipliers=0 * found.multipliers)
     )
     assert f.prune().pieces == 4
 

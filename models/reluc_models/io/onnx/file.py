@@ -8,9 +8,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from reluc_models.io.files import PathLike
 from reluc_runtime.base.errors import Error, one_line, show
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import METADATA_KEY, parse_metadata
 
 

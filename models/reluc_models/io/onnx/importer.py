@@ -14,15 +14,15 @@ from reluc_models.budget import Budget, stacked
 from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, the_input
-from reluc_models.io.files import PathLike
 from reluc_models.io.onnx.file import data_inputs, open_model, recorded, to_array
 from reluc_models.io.onnx.operators import OPERATORS
 from reluc_models.io.onnx.tensor import MOST_ENTRIES, Tensor, require_size, shared
+from reluc_models.metadata import Metadata
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.ragged import offsets_of
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike, Precision
 
 # These only move their first input's elements, so ONNX's own implementation can run them on the indices.
 MOVING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad"}
@@ -32,7 +32,7 @@ FOLDED = MOVING | set(OPERATORS) - {"Conv", "MaxPool", "AveragePool"} | {"CastLi
 FOLDED |= {"Ceil", "Equal", "Exp", "Floor", "Greater", "Less", "Log", "Mod", "Not", "Pow", "Reciprocal", "ReduceProd"}
 FOLDED |= {"Sqrt", "Where", "Constant"}
 MOST_IN_ALL = 4 * MOST_ENTRIES
-FLOATS: dict[int, str] = {
+FLOATS: dict[int, Precision] = {
     onnx.TensorProto.FLOAT: "float32",
     onnx.TensorProto.FLOAT16: "float32",
     onnx.TensorProto.DOUBLE: "float64",
@@ -200,7 +200,7 @@ def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
             value.flat() if isinstance(value, Tensor) else algebra.constant(finite(value, "an output").ravel(), x)
         )
     precision = max(FLOATS[feed.type.tensor_type.elem_type] for feed in feeds)
-    return _as_recorded(Envelope(algebra.concatenate(parts), x.size, precision), recorded(model))
+    return _as_recorded(Envelope(algebra.concatenate(parts), x.size, Metadata(precision)), recorded(model))
 
 
 def _as_recorded(f: Envelope, metadata: dict[str, Any]) -> Envelope:
@@ -213,7 +213,11 @@ def _as_recorded(f: Envelope, metadata: dict[str, Any]) -> Envelope:
     f = f.named(metadata.get("input_names"), metadata.get("output_names"))
     if domain.everywhere:
         return replace(f, error=next(iter(budgets), None))
-    return replace(f, error=stacked([*budgets, Budget.on(domain, 0.0, 0.0, 0 if budgets else f.size)]), domain=domain)
+    return replace(
+        f,
+        error=stacked([*budgets, Budget.on(domain, 0.0, 0.0, 0 if budgets else f.size)]),
+        metadata=f.metadata._replace(domain=domain),
+    )
 
 
 def read(path: PathLike) -> Envelope:

@@ -38,7 +38,7 @@ class Tensor:
     def flat(self, shape: tuple[int, ...] | None = None) -> Node:
         """The elements as a node, in row-major order, after broadcasting to `shape`."""
         rows = np.broadcast_to(self.index, self.shape if shape is None else shape).ravel()
-        return self.node if np.array_equal(rows, np.arange(self.node.size)) else algebra.take(self.node, rows)
+        return self.node if np.array_equal(rows, np.arange(self.node.size)) else algebra.select(self.node, rows)
 
     def weighted(self, index: Array, weights: Any) -> "Tensor":
         """Sums over the last axis of `weights` times the node's entries `index`, the two broadcast together."""

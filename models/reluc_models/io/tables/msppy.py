@@ -2,11 +2,11 @@
 
 from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
-from reluc_models.io.files import PathLike
 from reluc_models.io.options import Options
 from reluc_models.io.tables.table import Table
 from reluc_models.names import find
 from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import PathLike
 
 
 def is_msppy(path: PathLike) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from reluc_models.io.files import PathLike, reading
+from reluc_models.io.files import reading
 from reluc_models.io.tables.table import Table
 from reluc_models.names import positions
 from reluc_runtime.base.errors import Error
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 
 def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> tuple[Array, Array, list[str], str]:

@@ -4,11 +4,11 @@ import numpy as np
 
 from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
-from reluc_models.io.files import PathLike
 from reluc_models.io.options import Options
 from reluc_models.io.tables.table import Table
 from reluc_models.names import find
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.types import PathLike
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
 

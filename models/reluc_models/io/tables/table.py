@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from reluc_models.io.files import PathLike, open_text, reading
+from reluc_models.io.files import open_text, reading
 from reluc_models.io.tables.layout import THOUSANDS, Layout, records, tidy
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.progress import reached
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, PathLike
 
 HEAD_LINES = 200
 BLOCK_CHARACTERS = 1 << 23
