@@ -1,6 +1,5 @@
 """Sending a user's points to the right evaluator, by their type and device."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -68,24 +67,24 @@ class Runner:
     def _on_tensor(self, name: str, X: Any) -> Any:
         import torch
 
-        from reluc_runtime.staged.torch import Differentiable
+        from reluc_runtime.tensors import Differentiable
 
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
         single = is_single(tuple(X.shape), self.inputs)
         narrow = self.dtype == np.float32 and X.element_size() <= (4 if X.is_floating_point() else 2)
         points = X.reshape(-1, self.inputs).to(torch.float32 if narrow else torch.float64).contiguous()
-        run = functools.partial(self._on_device, np.dtype(np.float32 if narrow else np.float64))
-        tracked = name == "value" and points.requires_grad
-        return as_result(Differentiable.apply(points, run) if tracked else run(name, points), single)
+        evaluator = self._tensor_evaluator(np.dtype(np.float32 if narrow else np.float64), points)
+        if name == "value" and points.requires_grad:
+            return as_result(Differentiable.apply(points, evaluator), single)
+        return as_result(getattr(evaluator, name)(points.detach()), single)
 
-    def _on_device(self, dtype: np.dtype[Any], name: str, points: Any) -> Any:
-        import torch
-
+    def _tensor_evaluator(self, dtype: np.dtype[Any], points: Any) -> Any:
         from reluc_runtime.staged.torch import DeviceEvaluator
+        from reluc_runtime.tensors import HostEvaluator
 
         if points.device.type == "cpu":
-            return torch.from_numpy(getattr(self.evaluator(dtype), name)(points.detach().numpy()))
+            return HostEvaluator(self.evaluator(dtype))
         if (key := (points.dtype, points.device)) not in self._evaluators:
             self._evaluators[key] = DeviceEvaluator(self._native.stages, *key)
-        return getattr(self._evaluators[key], name)(points.detach())
+        return self._evaluators[key]

@@ -28,7 +28,7 @@ class Lookup:
             if longest < 0.9 * self.longest and 4 * grid.cells * longest <= MOST_BYTES // head.groups:
                 best, self.longest = grid, longest
         self.table = (rows.start + best.members[padded(best.offsets, np.arange(best.cells))[0].T]).astype(np.int32)
-        self.lo, self.scale, self.shape = best.frame[:, :d]
+        self.lo, self.scale, self.shape = best.lo[:d], best.scale[:d], best.shape[:d]
         self.strides = np.append(np.cumprod(self.shape[:0:-1])[::-1], 1.0)[:, None]
 
 

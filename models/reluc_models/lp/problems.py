@@ -35,5 +35,5 @@ def maximise(C: Array, G: Array, h: Array, ranges: Any, lo: Any, hi: Any) -> Sol
     box = np.broadcast_arrays(np.zeros((1, n)), lo, hi)[1:]
     G, h, C, lo, hi = (np.array(array, np.float64, order="C") for array in (G.T, h, C, *box))
     results = Solutions(np.empty(count), np.empty((count, n)), np.empty((count, n), np.int64), np.empty((count, n)))
-    share(compiled(solve, "i1! f2 f1 i2 f2 f2 f2 f1! f2! i2! f2!"), count // 64, G, h, table, C, lo, hi, *results)
+    share(compiled(solve), count // 64, G, h, table, C, lo, hi, *results)
     return results

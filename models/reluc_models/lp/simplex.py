@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.jit import (
+    NEXT_BLOCK,
+    Counters,
+    Float64Matrix,
+    Float64Vector,
+    Int64Matrix,
+    Written,
+)
 from reluc_runtime.cpu.simd import claim
 
 FEASIBLE = 1e-13  # A violation below this, times the point's size, is rounding.
@@ -12,24 +19,24 @@ CLAIMED = 16
 
 
 def solve(
-    counters: Array,
-    columns: Array,
-    h: Array,
-    ranges: Array,
-    C: Array,
-    lo: Array,
-    hi: Array,
-    values: Array,
-    points: Array,
-    bases: Array,
-    multipliers: Array,
+    counters: Counters,
+    columns: Float64Matrix,
+    h: Float64Vector,
+    ranges: Int64Matrix,
+    C: Float64Matrix,
+    lo: Float64Matrix,
+    hi: Float64Matrix,
+    values: Written[Float64Vector],
+    points: Written[Float64Matrix],
+    bases: Written[Int64Matrix],
+    multipliers: Written[Float64Matrix],
 ) -> None:
     """See `problems.maximise`. `columns` is G transposed. A basis holds rows, or -1 for a side of the box."""
     n, room = C.shape[1], 4096
     inverse, rhs, y, w, row, z = np.empty((n, n)), np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     working, ids, excess = np.empty((room, n + 1)), np.empty(room, np.int64), np.empty(STRETCH)
     for _ in range(0, len(C), CLAIMED):
-        first = claim(counters, 0) * CLAIMED
+        first = claim(counters, NEXT_BLOCK) * CLAIMED
         for problem in range(first, min(first + CLAIMED, len(C))):
             box, size, value = problem % len(lo), 0, np.nan
             # The box's best corner is optimal while the rows are ignored. Each pivot then brings in a violated one.

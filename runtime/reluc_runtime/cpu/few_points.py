@@ -9,7 +9,17 @@ import numpy as np
 
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import THREADS, compiled, share
+from reluc_runtime.cpu.jit import (
+    NEXT_BLOCK,
+    TALLY,
+    THREADS,
+    Counters,
+    Matrix,
+    Vector,
+    Written,
+    compiled,
+    share,
+)
 from reluc_runtime.cpu.kernel import CLAIM_WORK, THREAD_WORK, aligned, tile
 from reluc_runtime.cpu.simd import TILE_BYTES, claim, full, larger, load, store
 from reluc_runtime.plan import Head
@@ -17,7 +27,7 @@ from reluc_runtime.plan import Head
 MOST_POINTS = 128
 
 
-def _run(counters: Array, X: Array, pieces: Array, out: Array) -> None:
+def _run(counters: Counters, X: Matrix, pieces: Vector, out: Written[Matrix]) -> None:
     """Each thread takes blocks of pieces, and writes its maxima to a row of `out`; NaN for a point not finite."""
     (n, d), lanes = X.shape, TILE_BYTES // X.itemsize
     rows, blocks = -(-n // 4) * 4, len(pieces) // (lanes * (d + 1))
@@ -30,7 +40,7 @@ def _run(counters: Array, X: Array, pieces: Array, out: Array) -> None:
         store(tops, i, full(tops, -np.inf))
     taken = 1 + CLAIM_WORK // (rows * lanes * (d + 1))
     for _ in range(0, blocks, taken):
-        first = claim(counters, 0) * taken
+        first = claim(counters, NEXT_BLOCK) * taken
         for block in range(first, min(first + taken, blocks)):
             for i in range(0, rows, 4):
                 p, q, r, s = tile(points, i * (d + 2), pieces, block * (d + 1), d + 1)
@@ -38,7 +48,7 @@ def _run(counters: Array, X: Array, pieces: Array, out: Array) -> None:
                 store(tops, i + 1, larger(q, load(tops, i + 1)))
                 store(tops, i + 2, larger(r, load(tops, i + 2)))
                 store(tops, i + 3, larger(s, load(tops, i + 3)))
-    thread = claim(counters, 1)
+    thread = claim(counters, TALLY)
     for i in range(n):
         out[thread, i] = tops[i * lanes : (i + 1) * lanes].max()
     if not np.isfinite(X).all():
@@ -47,7 +57,7 @@ def _run(counters: Array, X: Array, pieces: Array, out: Array) -> None:
 
 class Across:
     def __init__(self, head: Head, dtype: np.dtype[Any]) -> None:
-        self.run, lanes = compiled(_run, "i1! T2 T1 T2!", dtype), TILE_BYTES // dtype.itemsize
+        self.run, lanes = compiled(_run, dtype), TILE_BYTES // dtype.itemsize
         rows = np.column_stack([head.b, head.A]).astype(dtype)
         rows = np.pad(rows, ((0, -len(rows) % lanes), (0, 0)), mode="edge")
         self.pieces = aligned(np.empty(rows.size + 16, dtype))[: rows.size]

@@ -9,7 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import compiled, share
+from reluc_runtime.cpu.jit import (
+    NEXT_BLOCK,
+    TALLY,
+    Counters,
+    Float64Matrix,
+    Float64Vector,
+    Int32Matrix,
+    Int32Vector,
+    Int64Vector,
+    Matrix,
+    Vector,
+    Written,
+    compiled,
+    share,
+)
 from reluc_runtime.cpu.limits import AXES
 from reluc_runtime.cpu.simd import claim, fma
 
@@ -20,24 +34,24 @@ FEW_ENOUGH = 2.5  # Pieces in an average cell.
 
 
 def _halve(
-    counters: Array,
-    pieces: Array,
-    rounding: Array,
-    lo: Array,
-    width: Array,
-    reach: Array,
-    shape: Array,
+    counters: Counters,
+    pieces: Float64Matrix,
+    rounding: Float64Vector,
+    lo: Float64Vector,
+    width: Float64Vector,
+    reach: Float64Vector,
+    shape: Int64Vector,
     axis: int,
-    offsets: Array,
-    members: Array,
-    kept: Array,
-    counts: Array,
+    offsets: Int32Vector,
+    members: Int32Vector,
+    kept: Written[Int32Matrix],
+    counts: Written[Int32Matrix],
 ) -> None:
     """Filter each cell's members for both its halves, into the two rows of `kept`. `shape` is the parents'."""
     values, centre = np.empty(len(pieces)), np.empty(AXES)
     best, rivals = np.empty(BEST_FEW, np.int64), np.empty((BEST_FEW, AXES + 1))
     for _ in range(0, len(offsets) - 1, BLOCK):
-        first = claim(counters, 0) * BLOCK
+        first = claim(counters, NEXT_BLOCK) * BLOCK
         for cell in range(first, min(first + BLOCK, len(offsets) - 1)):
             start, size = offsets[cell], offsets[cell + 1] - offsets[cell]
             for half in range(2):
@@ -74,28 +88,30 @@ def _halve(
                 counts[half, cell] = count
 
 
-def _gather(kept: Array, starts: Array, offsets: Array, members: Array) -> None:
+def _gather(kept: Int32Vector, starts: Int64Vector, offsets: Int32Vector, members: Written[Int32Vector]) -> None:
     for cell in range(len(starts)):
         for i in range(offsets[cell + 1] - offsets[cell]):
             members[offsets[cell] + i] = kept[starts[cell] + i]
 
 
 def _look_up(
-    counters: Array,
-    X: Array,
-    pieces: Array,
-    frame: Array,
-    offsets: Array,
-    members: Array,
+    counters: Counters,
+    X: Matrix,
+    pieces: Matrix,
+    lo: Float64Vector,
+    scale: Float64Vector,
+    shape: Float64Vector,
+    offsets: Int32Vector,
+    members: Int32Vector,
     longest: int,
-    values: Array,
-    winners: Array,
+    values: Written[Vector],
+    winners: Written[Int64Vector],
 ) -> None:
     """The winner is -1 for a point outside the grid or in a crowded cell; `counters[1]` says if there was one."""
     (n, d), zero = X.shape, X.dtype.type(0)
     starts, stops, firsts = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     for _ in range(0, n, BLOCK):
-        first = claim(counters, 0) * BLOCK
+        first = claim(counters, NEXT_BLOCK) * BLOCK
         if first >= n:
             break
         count, missed = min(BLOCK, n - first), False
@@ -103,9 +119,9 @@ def _look_up(
         for i in range(count):
             cell, inside = 0, True
             for k in range(d):
-                position = (X[np.uint64(first + i), k] - frame[0, k]) * frame[1, k]
-                inside &= (position >= 0) & (position < frame[2, k])
-                cell = cell * int(frame[2, k]) + int(position if inside else 0.0)
+                position = (X[np.uint64(first + i), k] - lo[k]) * scale[k]
+                inside &= (position >= 0) & (position < shape[k])
+                cell = cell * int(shape[k]) + int(position if inside else 0.0)
             start, stop = offsets[np.uint64(cell)], offsets[np.uint64(cell + 1)]
             starts[i], stops[i] = start, stop if inside & (stop - start <= longest) else start
         for i in range(count):
@@ -124,19 +140,20 @@ def _look_up(
             missed |= starts[i] == stops[i]
             values[point], winners[point] = top, won if starts[i] < stops[i] else -1
         if missed:
-            claim(counters, 1)
+            claim(counters, TALLY)
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Cell c, in row-major order, lists the pieces `members[offsets[c]:offsets[c + 1]]`, in rising order.
 
-    `pieces` holds four slopes and the intercept in each row. `frame` holds the grid's lowest corner, its cells for
-    each unit of length, and its shape.
+    `pieces` holds four slopes and the intercept in each row.
     """
 
     pieces: Array
-    frame: Array
+    lo: Array  # The lowest corner.
+    scale: Array  # Cells for each unit of length, along each axis.
+    shape: Array  # Cells along each axis, as floats.
     offsets: Array
     members: Array
 
@@ -148,7 +165,7 @@ class Grid:
         pieces[:, :d], pieces[:, AXES] = A, b
         pad = 1e-6 * np.maximum(abs(lo), abs(hi)) + 1e-30  # So that hi is inside, and no side has length 0.
         frame[0, :d], frame[1, :d] = lo - pad, 1 / (hi - lo + 2 * pad)
-        return Grid(pieces, frame, np.array([0, m], np.int32), np.arange(m, dtype=np.int32))
+        return Grid(pieces, frame[0], frame[1], frame[2], np.array([0, m], np.int32), np.arange(m, dtype=np.int32))
 
     @property
     def cells(self) -> int:
@@ -159,7 +176,7 @@ class Grid:
         return len(self.members) / self.cells
 
     def holds(self, X: Array) -> Array:
-        lo, scale, shape = self.frame[:, : X.shape[1]]
+        lo, scale, shape = np.array([self.lo, self.scale, self.shape])[:, : X.shape[1]]
         return np.asarray(((lo <= X) & (lo + shape / scale > X)).all(axis=1))
 
     def can_refine(self, most_bytes: int) -> bool:
@@ -168,7 +185,11 @@ class Grid:
 
     def refined(self) -> "Grid":
         """The grid with its cells halved along the axis on which the pieces differ most across a cell."""
-        pieces, frame, eps = self.pieces.astype(np.float64), self.frame.copy(), np.finfo(self.pieces.dtype).eps
+        pieces, frame, eps = (
+            self.pieces.astype(np.float64),
+            np.array([self.lo, self.scale, self.shape]),
+            np.finfo(self.pieces.dtype).eps,
+        )
         shape, width = frame[2].astype(np.int64), 1 / frame[1]
         sample = pieces[self.members[:: max(1, len(self.members) // 1021)], :AXES]
         axis = int((abs(sample - np.median(sample, axis=0)).mean(axis=0) * width / shape).argmax())
@@ -177,7 +198,7 @@ class Grid:
         rounding = 8 * eps * (abs(pieces) @ np.append(extent, 1))
         reach = 0.5 / frame[1] + 8 * eps * extent  # Also covers a point that rounding puts in the next cell.
         kept, counts = np.empty((2, len(self.members)), np.int32), np.empty((2, self.cells), np.int32)
-        halve = compiled(_halve, "i1! f2 f1 f1 f1 f1 i1 int j1 j1 j2! j2!")
+        halve = compiled(_halve)
         box = frame[0], 1 / frame[1], reach, shape, axis
         share(
             halve, len(self.members) // THREAD_POINTS, pieces, rounding, *box, self.offsets, self.members, kept, counts
@@ -189,11 +210,11 @@ class Grid:
         offsets = np.zeros(2 * self.cells + 1, np.int32)
         np.cumsum(in_order(counts), out=offsets[1:])
         members, starts = np.empty(offsets[-1], np.int32), self.offsets[:-1] + np.array([[0], [len(self.members)]])
-        compiled(_gather, "j1 i1 j1 j1!")(kept.ravel(), in_order(starts), offsets, members)
-        return Grid(self.pieces, frame, offsets, members)
+        compiled(_gather)(kept.ravel(), in_order(starts), offsets, members)
+        return Grid(self.pieces, frame[0], frame[1], frame[2], offsets, members)
 
     def look_up(self, X: Array, longest: int, values: Array, winners: Array) -> bool:
         """Fill in each point's value and winning piece. Returns whether any was left to the full scan."""
-        function = compiled(_look_up, "i1! T2 T2 f2 j1 j1 int T1! i1!", X.dtype)
-        arrays = self.pieces, self.frame, self.offsets, self.members
+        function = compiled(_look_up, X.dtype)
+        arrays = self.pieces, self.lo, self.scale, self.shape, self.offsets, self.members
         return share(function, len(X) // THREAD_POINTS, X, *arrays, longest, values, winners) > 0

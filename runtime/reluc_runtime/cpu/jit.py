@@ -1,16 +1,61 @@
 """Compiling numba functions on first use, and running them on several threads.
 
+A compiled function states its argument types in its annotations, with `int`, `float` and the aliases below:
+
+    def scale(counters: Counters, factor: float, X: Matrix, out: Written[Matrix]) -> None: ...
+
+    share(compiled(scale, np.dtype("float32")), threads, 2.0, X, out)
+
 numba's own thread pools are unsafe either across a fork or between threads, so the functions release the GIL and
 share a plain pool of Python threads.
 """
 
+import inspect
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
+
+from reluc_runtime.base.types import Array
+
+if TYPE_CHECKING:
+    import numba
+
+Function: TypeAlias = Callable[..., None]
+
+
+class Layout(NamedTuple):
+    """A C-ordered array, as the compiled code sees it."""
+
+    axes: int
+    element: np.dtype | None = None  # None for the float type that the function is compiled for.
+
+
+FLOAT64 = np.dtype(np.float64)
+INT64 = np.dtype(np.int64)
+INT32 = np.dtype(np.int32)
+
+Vector: TypeAlias = Annotated[Array, Layout(1)]
+Matrix: TypeAlias = Annotated[Array, Layout(2)]
+Float64Vector: TypeAlias = Annotated[Array, Layout(1, FLOAT64)]
+Float64Matrix: TypeAlias = Annotated[Array, Layout(2, FLOAT64)]
+Int64Vector: TypeAlias = Annotated[Array, Layout(1, INT64)]
+Int64Matrix: TypeAlias = Annotated[Array, Layout(2, INT64)]
+Int32Vector: TypeAlias = Annotated[Array, Layout(1, INT32)]
+Int32Matrix: TypeAlias = Annotated[Array, Layout(2, INT32)]
+
+# An array is read-only unless it is marked, as in `Written[Matrix]`.
+_WRITTEN = "written"
+_SomeArray = TypeVar("_SomeArray")
+Written: TypeAlias = Annotated[_SomeArray, _WRITTEN]
+
+# The threads of one call share two counters, which start at 0 and which `simd.claim` advances.
+Counters: TypeAlias = Written[Int64Vector]
+NEXT_BLOCK = 0  # The first block of work that no thread has claimed.
+TALLY = 1  # Whatever the function counts. `share` returns it.
 
 
 def _thread_count() -> int:
@@ -22,12 +67,12 @@ def _thread_count() -> int:
 THREADS = _thread_count()
 _pool = ThreadPoolExecutor(THREADS, "reluc")
 _compiling = threading.RLock()
-_compiled: dict[tuple[Callable[..., Any], Any], Any] = {}
+_compiled: dict[tuple[Function, np.dtype], Function] = {}
 
 
 def _after_fork() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(THREADS, "reluc")
+    _pool = ThreadPoolExecutor(THREADS, "reluc")  # A child has none of its parent's threads.
     _compiling.release()
 
 
@@ -35,44 +80,48 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit numba's locks wh
     os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_after_fork)
 
 
-def compiled(function: Callable[..., Any], signature: str, dtype: Any = np.float64) -> Any:
-    """`function` as machine code, from the disk cache if it is there.
-
-    The signature has a word for each argument: `int`, `float`, or a C-ordered array as its element (`T` for dtype,
-    `f` float64, `i` int64, `j` int32, `b` bool) and its number of axes, with `!` if it is written to.
-    """
-    key = function, dtype
+def compiled(function: Function, dtype: np.dtype = FLOAT64) -> Function:
+    """`function` as machine code, from the disk cache if it is there. `Vector` and `Matrix` hold `dtype`."""
+    key = (function, dtype)
     if key not in _compiled:
         with _compiling:
-            _compiled[key] = _compiled.get(key) or _compile(function, signature, np.dtype(dtype).name)
+            if key not in _compiled:  # Another thread may have compiled it meanwhile.
+                _compiled[key] = _compile(function, dtype)
     return _compiled[key]
 
 
-def _compile(function: Callable[..., Any], signature: str, dtype: str) -> Any:
+def _compile(function: Function, dtype: np.dtype) -> Function:
     import numba
 
-    elements = {"T": getattr(numba, dtype), "f": numba.float64, "i": numba.int64, "j": numba.int32, "b": numba.boolean}
-    scalars = {"int": numba.int64, "float": numba.float64}
-    arguments = tuple(
-        scalars.get(word) or numba.types.Array(elements[word[0]], int(word[1]), "C", readonly="!" not in word)
-        for word in signature.split()
-    )
+    parameters = inspect.signature(function).parameters.values()
+    signature = tuple(_numba_type(parameter.annotation, dtype) for parameter in parameters)
     try:
-        dispatcher = numba.njit(arguments, nogil=True, error_model="numpy", cache=True)(function)
+        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
     except Exception:  # The cache may be read-only, full or damaged. Any other fault shows again without it.
-        dispatcher = numba.njit(arguments, nogil=True, error_model="numpy")(function)
-    return dispatcher
+        return numba.njit(signature, nogil=True, error_model="numpy")(function)
 
 
-def share(function: Any, threads: int, *args: Any) -> Any:
-    """Run `function(counters, *args)` on up to so many threads, which claim their work through `counters[0]`.
+def _numba_type(annotation: type, dtype: np.dtype) -> "numba.types.Type":
+    import numba
 
-    Returns `counters[1]`, for whatever the function counts there.
-    """
-    counters = np.zeros(2, np.int64)
-    helpers = [_pool.submit(function, counters, *args) for _ in range(min(threads, THREADS) - 1)] if threads > 1 else ()
-    function(counters, *args)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    return counters[1]
+    if annotation is int:
+        return numba.int64
+    if annotation is float:
+        return numba.float64
+    _, layout, *marks = get_args(annotation)
+    element = dtype if layout.element is None else layout.element
+    return numba.types.Array(numba.from_dtype(element), layout.axes, "C", readonly=_WRITTEN not in marks)
+
+
+def share(function: Function, threads: int, *args: object) -> int:
+    """Run `function(counters, *args)` on up to so many threads, this one among them, and return their tally."""
+    counters = np.zeros(2, INT64)
+    if threads > 1:
+        helpers = [_pool.submit(function, counters, *args) for _ in range(min(threads, THREADS) - 1)]
+        function(counters, *args)
+        for helper in helpers:
+            if not helper.cancel():  # One that has not started would find no work left.
+                helper.result()
+    else:
+        function(counters, *args)
+    return counters.item(TALLY)

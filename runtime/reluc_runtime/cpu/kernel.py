@@ -9,7 +9,19 @@ from numba.extending import register_jitable
 
 from reluc_runtime.base.ragged import offsets_of, owners, spans
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import compiled, share
+from reluc_runtime.cpu.jit import (
+    NEXT_BLOCK,
+    TALLY,
+    Counters,
+    Float64Vector,
+    Int64Matrix,
+    Int64Vector,
+    Matrix,
+    Vector,
+    Written,
+    compiled,
+    share,
+)
 from reluc_runtime.cpu.simd import (
     TILE_BYTES,
     add,
@@ -123,21 +135,21 @@ def _reduce(
 
 
 def _run(
-    counters: Array,
+    counters: Counters,
     mode: int,
     tiles: int,
-    X: Array,
-    out: Array,
-    packed: Array,
-    numbers: Array,
-    quads: Array,
-    steps: Array,
-    table: Array,
-    bias: Array,
-    tau: Array,
-    source: Array,
-    weight: Array,
-    outputs: Array,
+    X: Matrix,
+    out: Written[Matrix],
+    packed: Vector,
+    numbers: Vector,
+    quads: Int64Vector,
+    steps: Int64Matrix,
+    table: Int64Matrix,
+    bias: Vector,
+    tau: Float64Vector,
+    source: Int64Vector,
+    weight: Vector,
+    outputs: Int64Vector,
 ) -> None:
     """Fill `out` from the `outputs` slots, and count the tiles that hold a point that is not finite.
 
@@ -150,7 +162,7 @@ def _run(
     wins = slots[spare * lanes : (2 if mode == WINNERS else 1) * spare * lanes]
     wins[: d * lanes] = 0
     for _ in range(0, n, tiles * lanes):
-        claimed = claim(counters, 0) * tiles * lanes
+        claimed = claim(counters, NEXT_BLOCK) * tiles * lanes
         if claimed >= n:
             break
         for first in range(claimed, min(claimed + tiles * lanes, n), lanes):
@@ -163,7 +175,7 @@ def _run(
                 poison = fma(load(slots, k), full(slots, 0), poison)
             store(slots, d, poison)
             if np.isnan(slots[d * lanes : (d + 1) * lanes].sum()):
-                claim(counters, 1)
+                claim(counters, TALLY)
 
             for group in range(groups):
                 start, stop, slot = quads[group], quads[group + 1], d + group
@@ -213,7 +225,7 @@ class Kernel:
 
     def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
         head, self.plan, self.dtype = plan.head, plan, dtype
-        self.run = compiled(_run, "i1! int int T2 T2! T1 T1 i1 i2 i2 T1 f1 i1 T1 i1", dtype)
+        self.run = compiled(_run, dtype)
         self.lanes = TILE_BYTES // dtype.itemsize
         sizes = np.diff(head.offsets)
         quads = offsets_of(-(-sizes // 4))

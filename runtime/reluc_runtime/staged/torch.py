@@ -1,7 +1,6 @@
 """Evaluating a plan on torch tensors, where they are."""
 
 import importlib.util
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -87,22 +86,3 @@ class DeviceEvaluator:
             results[rows] = getattr(stages.run(ops, x, want, first), name).transpose(0, 1)
         missing = X.isnan().any(dim=1).reshape(-1, *[1] * (len(shape) - 1))
         return results.masked_fill_(missing, -1 if name == "winner" else torch.nan)
-
-
-class Differentiable(torch.autograd.Function):
-    """An envelope's values as a step of autograd, whose derivative in X is the envelope's gradient."""
-
-    @staticmethod
-    def forward(context: Any, X: torch.Tensor, run: Callable[[str, torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        context.save_for_backward(X)
-        context.run = run
-        return run("value", X)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
-        (X,) = context.saved_tensors
-        result = torch.empty_like(X)
-        for rows in batches(len(X), BATCH_VALUES // (X.shape[1] * upstream.shape[1])):
-            result[rows] = (upstream[rows, :, None] * context.run("gradient", X[rows])).sum(dim=1)
-        return result, None

@@ -41,7 +41,7 @@ def test_the_index_builds_itself_and_follows_the_points(rng):
         assert_array_equal(winners[7], -1)
         assert_array_equal(f.gradient(X)[8:, 1], A[winners[8:, 1]])
     built = f.runner.evaluator(f.dtype).index
-    assert built.useful and built.grids[0].frame[0, 0] > 0
+    assert built.useful and built.grids[0].lo[0] > 0
 
 
 def test_the_index_keeps_to_its_memory(rng, monkeypatch):
