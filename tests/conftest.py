@@ -5,9 +5,15 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Test workers share the cor
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+# The same examples on every run and machine, however slow it is.
+settings.register_profile("repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("thorough", settings.get_profile("repeatable"), max_examples=5000)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture

@@ -1,41 +1,51 @@
 """Compile max/min envelopes into exact ReLU networks, export them to ONNX and evaluate them fast."""
 
 import importlib
-from typing import Any
 
-from reluc_runtime.base.errors import CheckFailed, Error
-
-# Each name is imported on first use, so that `import reluc` costs nothing.
-_MODULES = {
-    "reluc.checks.files": "check",
-    "reluc.inspection": "inspect",
-    "reluc.network": "Network",
-    "reluc.pipeline": "compile export",
-    "reluc.plotting.figure": "plot",
-    "reluc_models.convex.approximation": "approximate",
-    "reluc_models.fitting.estimator": "EnvelopeRegressor",
-    "reluc_models.fitting.fit": "fit",
-    "reluc_models.laws.piecewise": "piecewise",
-    "reluc.report": "Report",
-    "reluc_models.builders": "clip inputs max_affine maximum min_affine minimum relu",
-    "reluc_models.envelope": "Envelope stack",
-    "reluc_models.io.reading": "read",
-    "reluc_models.io.formula": "parse",
-    "reluc_models.io.onnx.from_torch": "from_torch",
-    "reluc_models.properties": "read_property",
-    "reluc_runtime.sessions": "Model load",
+# Each name is imported on first use, so that `import reluc` costs nothing. Type checkers read __init__.pyi instead.
+_HOMES = {
+    "CheckFailed": "reluc_runtime.base.errors",
+    "Envelope": "reluc_models.envelope",
+    "EnvelopeRegressor": "reluc_models.fitting.estimator",
+    "Error": "reluc_runtime.base.errors",
+    "Model": "reluc_runtime.sessions",
+    "Network": "reluc.network",
+    "Report": "reluc.report",
+    "approximate": "reluc_models.convex.approximation",
+    "check": "reluc.checks.files",
+    "clip": "reluc_models.builders",
+    "compile": "reluc.pipeline",
+    "export": "reluc.pipeline",
+    "fit": "reluc_models.fitting.fit",
+    "from_torch": "reluc_models.io.onnx.from_torch",
+    "inputs": "reluc_models.builders",
+    "inspect": "reluc.inspection",
+    "load": "reluc_runtime.sessions",
+    "max_affine": "reluc_models.builders",
+    "maximum": "reluc_models.builders",
+    "min_affine": "reluc_models.builders",
+    "minimum": "reluc_models.builders",
+    "parse": "reluc_models.io.formula",
+    "piecewise": "reluc_models.laws.piecewise",
+    "plot": "reluc.plotting.figure",
+    "read": "reluc_models.io.reading",
+    "read_property": "reluc_models.properties",
+    "relu": "reluc_models.builders",
+    "stack": "reluc_models.envelope",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-__all__ = ["CheckFailed", "Error", *(name for name in _HOMES if name != "EnvelopeRegressor")]  # It needs an extra.
+__all__ = [name for name in _HOMES if name != "EnvelopeRegressor"]  # That one needs an extra.
+
+importlib.import_module("reluc_runtime")  # It turns onnxruntime's telemetry off, before the user can import that.
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'reluc' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+    value = getattr(importlib.import_module(_HOMES[name]), name)
+    globals()[name] = value  # The next use finds it without this function.
     return value
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_HOMES})
+    return sorted(_HOMES)

@@ -18,7 +18,9 @@ def test_networks_equal_the_envelope_exactly(seed):
     f, X, y = random_envelope(seed, steps=12)
     assert_array_equal(f.reference(X), y)
     for options in OPTIONS:
-        assert_array_equal(reluc.compile(f, **options)(X), y)
+        net = reluc.compile(f, **options)
+        net.validate()
+        assert_array_equal(net(X), y)
 
 
 @pytest.mark.parametrize("seed", range(40))

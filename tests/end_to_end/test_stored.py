@@ -1,5 +1,7 @@
 """Files written by earlier versions, which every later one must open whole. Never write these again."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -34,3 +36,11 @@ def test_version_1_models(form):
     else:
         assert report.depth == 2
         assert_array_equal(reluc.read(path)(X), VALUES)
+
+
+def test_pickles_of_release_0_1_0():
+    policy, fitted, model = pickle.loads((STORED.parent / "pickled" / "v0.1.0.pickle").read_bytes())
+    assert (policy(X).tolist(), policy.winner(X).tolist(), model(X).tolist()) == (VALUES, WINNERS, VALUES)
+    assert (policy.input_names, policy.actions) == (["left", "right"], ("west", "east", "stay"))
+    assert (policy.error_bound, policy.domain.to_json()) == (0.125, [[-2, -2], [2, 2]])
+    assert (fitted.record.pieces, fitted([3])) == (2, pytest.approx(3))

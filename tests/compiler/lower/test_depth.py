@@ -70,6 +70,7 @@ def test_nested_envelopes_at_every_depth(seed):
         except reluc.Error as refusal:
             assert str(refusal).endswith(f"is {depth + 1}")
             break
+        net.validate()
         assert net.depth <= depth
         assert_array_equal(net(X), y)
 

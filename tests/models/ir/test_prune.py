@@ -2,12 +2,16 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 
 import reluc
 from reluc_models.ir import piece_groups
+from reluc_models.ir.prune import prune
 from support.cases import random_envelope, random_pieces
+from support.interpreters import run_program
+from support.recipes import box_of, domains, recipes
 
 
 @pytest.mark.parametrize("domain", [None, (-1, 1), (0, np.inf), "simplex"])
@@ -36,6 +40,13 @@ def test_pruning_keeps_nested_envelopes(seed):
     assert_array_equal(f.prune(domain)(X), y)
     assert_array_equal(reluc.compile(f, domain, prune=True)(X), y)
     assert_allclose(f.smooth(0.5).prune(domain)(X), f.smooth(0.5)(X), atol=1e-9)
+
+
+@given(recipes(), domains)
+def test_pruning_keeps_the_values_on_the_domain(recipe, domain):
+    program, _ = prune(recipe.envelope.program, box_of(recipe, domain))
+    program.validate()
+    assert_array_equal(run_program(program, recipe.points).values, recipe.values)
 
 
 def test_losers_go_at_every_level_and_winners_keep_their_numbers():

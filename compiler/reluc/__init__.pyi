@@ -1,0 +1,30 @@
+# The public names, for type checkers and editors. __init__.py imports the same ones lazily.
+
+from reluc.checks.files import check as check
+from reluc.inspection import inspect as inspect
+from reluc.network import Network as Network
+from reluc.pipeline import compile as compile
+from reluc.pipeline import export as export
+from reluc.plotting.figure import plot as plot
+from reluc.report import Report as Report
+from reluc_models.builders import clip as clip
+from reluc_models.builders import inputs as inputs
+from reluc_models.builders import max_affine as max_affine
+from reluc_models.builders import maximum as maximum
+from reluc_models.builders import min_affine as min_affine
+from reluc_models.builders import minimum as minimum
+from reluc_models.builders import relu as relu
+from reluc_models.convex.approximation import approximate as approximate
+from reluc_models.envelope import Envelope as Envelope
+from reluc_models.envelope import stack as stack
+from reluc_models.fitting.estimator import EnvelopeRegressor as EnvelopeRegressor
+from reluc_models.fitting.fit import fit as fit
+from reluc_models.io.formula import parse as parse
+from reluc_models.io.onnx.from_torch import from_torch as from_torch
+from reluc_models.io.reading import read as read
+from reluc_models.laws.piecewise import piecewise as piecewise
+from reluc_models.properties import read_property as read_property
+from reluc_runtime.base.errors import CheckFailed as CheckFailed
+from reluc_runtime.base.errors import Error as Error
+from reluc_runtime.sessions import Model as Model
+from reluc_runtime.sessions import load as load
