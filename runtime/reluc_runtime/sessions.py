@@ -1,12 +1,10 @@
-"""Running ONNX files on ONNX Runtime."""
+"""Running an ONNX file, ours or anyone's, as a function of points."""
 
 import functools
-import importlib.metadata
-import json
 import math
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import numpy as np
 
@@ -14,199 +12,245 @@ from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, one_line
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.types import Array, MaybeNone, Numbers, PathLike
+from reluc_runtime.devices import Device, open_session
+from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION, FileMetadata, parse_metadata
 
-METADATA_KEY = "reluc"
-METADATA_VERSION = 1
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, NodeArg
+
+__all__ = ["METADATA_KEY", "METADATA_VERSION", "FileMetadata", "Model", "has_batch_axis", "load", "parse_metadata"]
+
 BATCH_VALUES = 1 << 21  # The values in the widest tensor of one run.
-TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+GUESSED_WIDEST = 4096  # That tensor's values for one point, in a file that does not say.
+TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
 
 
-def parse_metadata(text: str | None) -> dict[str, Any]:
-    """What reluc recorded in a file; empty for anyone else's."""
-    if not text:
-        return {}
-    try:
-        metadata = json.loads(text)
-        if metadata["version"] > METADATA_VERSION:
-            raise Error(f"the model's metadata has version {metadata['version']}; upgrade reluc to open it")
-        names = [name for key in ("input_names", "output_names", "actions") for name in metadata[key] or []]
-        if all(isinstance(name, str) for name in names) and isinstance(metadata.get("report", {}), dict):
-            return metadata | {"widest": int(metadata["widest"]), "domain": metadata["domain"]}
-    except Error:
-        raise
-    except (ValueError, RecursionError, KeyError, TypeError, OverflowError):
-        pass
-    raise Error("the model's reluc metadata is damaged; export it again")
+class _Feed(NamedTuple):
+    """One of the graph's input tensors."""
 
-
-def has_batch_axis(shapes: list[Any]) -> bool:
-    """Whether a model's inputs and outputs, of fixed shapes, are rows of one batch and not parts of one point."""
-    return all(len(shape) > 1 and shape[0] == shapes[0][0] for shape in shapes)
-
-
-def _installed(package: str) -> bool:
-    return any(importlib.metadata.distributions(name=package))
-
-
-def _cuda_remedy() -> str:
-    if not _installed("onnxruntime-gpu"):
-        return "run `pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'`"
-    return "onnxruntime has overwritten onnxruntime-gpu; run `pip install --force-reinstall --no-deps onnxruntime-gpu`"
-
-
-@functools.cache
-def _webgpu_devices() -> list[Any]:
-    import onnxruntime
-
-    try:
-        import onnxruntime_ep_webgpu as plugin
-    except ImportError:
-        raise Error('device="webgpu" needs its plugin: run `pip install onnxruntime-ep-webgpu`') from None
-    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()][:1]
-
-
-def open_session(content: bytes, folder: Path, device: str) -> Any:
-    """A session that runs every node on `device`. External data is looked up in `folder`."""
-    import onnxruntime
-
-    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
-        onnxruntime.disable_telemetry_events()  # The variable comes too late if the user imported it first.
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # Its errors reach the user through ours.
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    if device == "cpu":
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    if device == "cuda":
-        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-            raise Error(f'device="cuda", but this onnxruntime has no CUDA provider: {_cuda_remedy()}')
-        onnxruntime.preload_dlls()
-        providers = [("CUDAExecutionProvider", {"use_tf32": "0"})]
-        remedy = "check the NVIDIA driver, and run `pip install 'onnxruntime-gpu[cuda,cudnn]'`"
-    else:
-        remedy = "check the GPU driver and the Vulkan loader"
-        if Model(content, folder).dtype == np.float64:
-            raise Error('WebGPU has no float64, and this file is float64: export it with dtype="float32"')
-        if not _webgpu_devices():
-            raise Error(f'device="webgpu", but no GPU was found: {remedy}')
-        options.add_provider_for_devices(_webgpu_devices(), {})
-        providers = None
-    try:
-        session = onnxruntime.InferenceSession(content, options, providers=providers, enable_fallback=False)
-    except Exception as cause:
-        raise Error(
-            f'the model cannot run wholly on {device}: {remedy}, and export with dtype="float32" and target="gpu" '
-            f"({one_line(cause)})"
-        ) from None
-    if session.get_providers()[0] == "CPUExecutionProvider":
-        raise Error(f"onnxruntime could not start its {device} provider: {remedy}")
-    return session
+    name: str
+    dtype: np.dtype
+    columns: slice  # The entries of a point that go into it.
+    shape: tuple[int, ...]  # With -1 for the batch axis, if it has one.
 
 
 class Model:
-    """An ONNX model as a function of points. Several inputs are joined in order, each one flattened."""
+    """An ONNX model as a function of points. `load` makes one. It pickles, and takes its file's content along.
 
-    def __init__(self, content: bytes, folder: Path, device: str = "cpu") -> None:
-        self._source = (content, folder, choose("device", device, ("cpu", "cuda", "webgpu")))
+    A point is all the graph's inputs joined in order, each one flattened.
+
+    Args:
+        content: The bytes of the file.
+        folder: Where its external data is, if it has any.
+        device: As for `load`.
+
+    Attributes:
+        inputs: The length d of a point.
+        dtype: The type of the graph's input, to which points are cast.
+        domain: Where the file holds. Its `lo` and `hi` are infinite where it is open.
+        named_inputs: The names of the inputs, or None.
+        named_outputs: The names of the outputs, or None.
+        actions: In a policy, the action of each piece, by the number that `winner` gives. Otherwise None.
+        metadata: All that reluc recorded in the file; empty for anyone else's.
+        session: The `onnxruntime.InferenceSession`.
+
+    >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx", dtype="float32")
+    >>> model = reluc.load("f.onnx")
+    >>> model.named_inputs, model.dtype
+    (['x', 'y'], dtype('float32'))
+    """
+
+    inputs: int
+    dtype: np.dtype
+    domain: Box
+    named_inputs: list[str] | MaybeNone
+    named_outputs: list[str] | MaybeNone
+    actions: list[str] | MaybeNone
+    metadata: FileMetadata
+    session: "InferenceSession"
+
+    def __init__(self, content: bytes, folder: Path, device: Device = "cpu") -> None:
+        device = choose("device", device, get_args(Device))
+        self._arguments = (content, folder, device)
+        if device == "webgpu" and Model(content, folder, "cpu").dtype == np.float64:
+            raise Error('WebGPU has no float64, and this file is float64: export it with dtype="float32"')
         try:
-            self.session = open_session(*self._source)
-            self._describe()
+            self.session = open_session(content, folder, device)
+            self.metadata = parse_metadata(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY))
+            self._describe_graph()
+            self._describe_function()
         except Error:
             raise
         except Exception as cause:  # onnxruntime's exceptions share no other base.
             raise Error(f"not a whole, valid ONNX model: {one_line(cause)}") from None
 
-    def _describe(self) -> None:
-        self.metadata = parse_metadata(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY))
-        feeds = self.session.get_inputs()
-        if not feeds or any(
-            feed.type not in TYPES or not feed.shape or not all(isinstance(size, int) for size in feed.shape[1:])
-            for feed in feeds
-        ):
+    def _describe_graph(self) -> None:
+        """How points go into the graph, and what comes out."""
+        inputs = self.session.get_inputs()
+        outputs = self.session.get_outputs()
+        if not inputs or not all(_can_feed(tensor) for tensor in inputs):
             raise Error("the model's inputs must be floating-point tensors in which only the first axis may vary")
-        self.dtype: np.dtype[Any] = np.dtype(TYPES[feeds[0].type])
-        first = feeds[0].shape[0]
-        batched = not isinstance(first, int) or has_batch_axis(
-            [end.shape for end in (*feeds, *self.session.get_outputs())]
-        )
-        self._feeds = [(feed.name, TYPES[feed.type], feed.shape[batched:]) for feed in feeds]
-        self._fixed_batch, self._lead = (first if isinstance(first, int) else None, [-1]) if batched else (1, [])
-        self.inputs = sum(math.prod(shape) for _, _, shape in self._feeds)
+
+        first_axis = inputs[0].shape[0]
+        self._fixed_batch: int | None  # How many points each run must have, if the graph insists.
+        if not isinstance(first_axis, int):
+            self._fixed_batch = None
+            self._feeds = _feeds(inputs, batched=True)
+        elif has_batch_axis([tensor.shape for tensor in (*inputs, *outputs)]):
+            self._fixed_batch = first_axis
+            self._feeds = _feeds(inputs, batched=True)
+        else:
+            self._fixed_batch = 1
+            self._feeds = _feeds(inputs, batched=False)
+        self.inputs = self._feeds[-1].columns.stop
+        self.dtype = self._feeds[0].dtype
+        self._outputs = [tensor.name for tensor in outputs]
+
+    def _describe_function(self) -> None:
+        """What the metadata adds."""
         self.domain = Box.from_json(self.metadata.get("domain"), self.inputs)
-        self._narrowed = not self.domain.everywhere
         self.named_inputs = self.metadata.get("input_names")
         self.named_outputs = self.metadata.get("output_names")
         self.actions = self.metadata.get("actions")
-        self._outputs = [output.name for output in self.session.get_outputs()]
+        self._has_domain = not self.domain.everywhere
+        self._widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, self._source
+    def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Path, Device]]:
+        return Model, self._arguments
 
     @functools.cached_property
     def size(self) -> int:
         """The number of outputs."""
-        return int(
-            np.size(self(np.zeros(self.inputs).clip(self.domain.lo, self.domain.hi) + self.domain.strict / self.inputs))
-        )
+        # A graph need not state its output's shape, so it is run at one point of its domain.
+        point = np.full(self.inputs, 1 / self.inputs) if self.domain.strict else self.domain.nearest
+        return int(np.size(self(point)))
 
-    def __call__(self, X: Any) -> Any:
-        """The model's values: (n,) for one output, else (n, outputs)."""
-        return self._run(X, ["y"] if self.metadata else self._outputs, np.nan)
+    def __call__(self, X: Numbers) -> Array:
+        """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
-    def winner(self, X: Any) -> Any:
-        """The winning piece, from a `fast` file exported with `winner=True`."""
-        return self._run(X, [self._optional("winner")], -1)
+        A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN, and one outside
+        the domain is refused.
 
-    def gradient(self, X: Any) -> Any:
-        """The gradient, from a `fast` file exported with `gradient=True`."""
-        return self._run(X, [self._optional("gradient")], np.nan)
+        >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
+        >>> reluc.load("f.onnx")([[1, 2], [5, 3]])
+        array([2., 5.])
+        """
+        outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
+        return self._run(X, outputs, np.nan)
 
-    def _optional(self, name: str) -> str:
+    def winner(self, X: Numbers) -> Array:
+        """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
+
+        It needs a `fast` file that was exported with `winner=True`.
+
+        >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx", form="fast", winner=True)
+        >>> reluc.load("f.onnx").winner([[1, 2], [5, 3]])
+        array([1, 0])
+        """
+        self._require_output("winner")
+        return self._run(X, ["winner"], -1)
+
+    def gradient(self, X: Numbers) -> Array:
+        """The gradient of each value of `model(X)`, along a last axis of length `inputs`.
+
+        It needs a `fast` file that was exported with `gradient=True`.
+
+        >>> report = reluc.export(reluc.parse("max(x, 3*y)"), "f.onnx", form="fast", gradient=True)
+        >>> reluc.load("f.onnx").gradient([1, 2])
+        array([0., 3.])
+        """
+        self._require_output("gradient")
+        return self._run(X, ["gradient"], np.nan)
+
+    def _require_output(self, name: str) -> None:
         if name not in self._outputs:
             raise Error(f'the model has no {name} output; export it with form="fast" and {name}=True')
-        return name
 
-    def _run(self, X: Any, names: list[str], missing: float) -> Any:
+    def _run(self, X: Numbers, outputs: list[str], if_nan: float) -> Array:
+        """Some of the graph's outputs at any number of points, in bounded memory."""
         points, single = as_points(X, self.inputs)
-        size = self._fixed_batch or BATCH_VALUES // max(self.metadata.get("widest", 4096), self.inputs)
-        result = None
-        for rows in list(batches(len(points), size)) or [slice(0, 0)]:
-            batch = points[rows]
-            if self._narrowed:
-                self.domain.require(batch, rows.start)
-            values = self._run_batch(batch, names)
-            if np.isnan(batch).any():  # Some operators drop a NaN, and an unused input never shows one.
-                values[np.isnan(batch).any(axis=1)] = missing
-            if result is None:
-                result = np.empty((len(points), *values.shape[1:]), values.dtype)
-            result[rows] = values
+        batch_size = self._fixed_batch or BATCH_VALUES // self._widest
+        # The first batch tells the shape and type of the result. So there is one even if there are no points.
+        first, *others = list(batches(len(points), batch_size)) or [slice(0, 0)]
+        values = self._run_rows(points, first, outputs, if_nan)
+        result = np.empty((len(points), *values.shape[1:]), values.dtype)
+        result[first] = values
+        for rows in others:
+            result[rows] = self._run_rows(points, rows, outputs, if_nan)
         return as_result(result, single)
 
-    def _run_batch(self, batch: Array, names: list[str]) -> Array:
+    def _run_rows(self, points: Array, rows: slice, outputs: list[str], if_nan: float) -> Array:
+        """One batch, with the checks that a bare file lacks."""
+        batch = points[rows]
+        if self._has_domain:
+            self.domain.require(batch, rows.start)
+        values = self._run_graph(batch, outputs)
+        is_nan = np.isnan(batch)
+        if is_nan.any():  # Some operators drop a NaN, and an unused input never shows one.
+            values[is_nan.any(axis=1)] = if_nan
+        return values
+
+    def _run_graph(self, batch: Array, outputs: list[str]) -> Array:
+        """One run of the session. A batch that is too short for the graph, or empty, is filled out with zeros."""
         count = len(batch)
-        rows = self._fixed_batch or max(count, 1)
-        if rows > count:
-            batch = np.pad(batch, ((0, rows - count), (0, 0)))
-        feeds, start = {}, 0
-        for name, dtype, shape in self._feeds:
-            stop = start + math.prod(shape)
-            feeds[name] = np.ascontiguousarray(batch[:, start:stop], dtype).reshape(*self._lead, *shape)
-            start = stop
+        needed = self._fixed_batch or max(count, 1)
+        if needed > count:
+            batch = np.pad(batch, ((0, needed - count), (0, 0)))
+        tensors = {}
+        for feed in self._feeds:
+            tensors[feed.name] = np.ascontiguousarray(batch[:, feed.columns], feed.dtype).reshape(feed.shape)
         try:
-            results = self.session.run(names, feeds)
-            joined = results[0] if self.metadata else np.hstack([result.reshape(rows, -1) for result in results])
+            results = self.session.run(outputs, tensors)
+            # Our own outputs have the right shape. Anyone else's are flattened and joined, as the inputs are.
+            values = results[0] if self.metadata else np.hstack([result.reshape(needed, -1) for result in results])
         except Exception as cause:
             raise Error(f"onnxruntime could not run the model: {one_line(cause)}") from None
-        return joined[:count]
+        return values[:count]
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
-    """Open an ONNX file to run on "cpu", "cuda" or "webgpu". It never falls back to another device."""
+def load(path: PathLike, device: Device = "cpu") -> Model:
+    """Open an ONNX file, ours or anyone's, to run on ONNX Runtime.
+
+    Args:
+        path: The file.
+        device: "cpu", "cuda" or "webgpu". If any node cannot run there, that is an error: nothing falls back.
+
+    >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
+    >>> float(reluc.load("f.onnx")([1, 2]))
+    2.0
+    """
     try:
         content = Path(path).read_bytes()
     except OSError as cause:
         raise Error(f"cannot read {path}: {cause.strerror}") from None
     return Model(content, Path(path).resolve().parent, device)
+
+
+def has_batch_axis(shapes: Sequence[Sequence[object]]) -> bool:
+    """Whether a model's inputs and outputs, of fixed shapes, are rows of one batch and not parts of one point.
+
+    >>> has_batch_axis([(8, 3), (8, 1)]), has_batch_axis([(8, 3), (1,)])
+    (True, False)
+    """
+    return all(len(shape) > 1 and shape[0] == shapes[0][0] for shape in shapes)
+
+
+def _can_feed(tensor: "NodeArg") -> bool:
+    if tensor.type not in TYPES or not tensor.shape:
+        return False
+    return all(isinstance(length, int) for length in tensor.shape[1:])  # An open axis has a name, or is None.
+
+
+def _feeds(inputs: Sequence["NodeArg"], batched: bool) -> list[_Feed]:
+    """Share out a point's entries among the graph's inputs, in order."""
+    feeds = []
+    start = 0
+    for tensor in inputs:
+        one_point = tuple(tensor.shape[1:] if batched else tensor.shape)
+        stop = start + math.prod(one_point)
+        shape = (-1, *one_point) if batched else one_point
+        dtype = np.dtype(TYPES[tensor.type])
+        feeds.append(_Feed(name=tensor.name, dtype=dtype, columns=slice(start, stop), shape=shape))
+        start = stop
+    return feeds

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
-from reluc_runtime import sessions
+from reluc_runtime import devices, sessions
 from support.cases import random_pieces
 
 
@@ -41,7 +41,7 @@ def test_a_gpu_never_falls_back_to_the_cpu(f, path, monkeypatch):
     with pytest.raises(reluc.Error, match='dtype="float32"'):
         reluc.load(path, device="webgpu")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    monkeypatch.setattr(sessions, "_installed", lambda package: True)
+    monkeypatch.setattr(devices, "_installed", lambda package: True)
     with pytest.raises(reluc.Error, match="force-reinstall --no-deps onnxruntime-gpu"):
         reluc.load(path, device="cuda")
 
