@@ -1,9 +1,8 @@
 """Counting what is in an ONNX file, ours or anyone's."""
 
-import collections
-import dataclasses
 import math
-from typing import Any
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -21,6 +20,88 @@ from reluc_runtime.sessions import has_batch_axis
 
 LARGEST_SHAPE = 64  # A constant with more entries is not a shape, so shape inference needs only its dimensions.
 
+# The fields of a report that no graph shows. Our own files have them in their metadata.
+RECORDED_FIELDS = (
+    "outputs",  # The graph's outputs may include a winner and a gradient.
+    "pieces",
+    "pruned",
+    "nonzeros",
+    "unit_bound",
+    "depth_bound",
+    "domain",
+    "error_bound",
+    "error_domain",
+    "error_certified",
+    "form",
+    "rounding_bound",
+)
+LAYER_FIELDS = ("units", "depth", "widths")
+
+# What counting raises on a file whose graph or metadata makes no sense.
+SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError, onnx.shape_inference.InferenceError)
+
+
+def inspect(path: PathLike) -> Report:
+    """The report of an ONNX file, counted from its graph; or that of compiling any other source.
+
+    Args:
+        path: An ONNX file, which may be anyone's; or a file or a formula that `read` takes with no options.
+
+    >>> report = reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx")
+    >>> reluc.inspect("f.onnx").relus
+    2
+    >>> reluc.inspect("max(x, y)").units
+    3
+    """
+    if not is_onnx(path):
+        return compile(read(path)).report()
+    with reading(path):
+        model = open_model(path)
+        try:
+            report = _with_recorded_fields(_counted(model), model)
+            str(report)  # It fails here if a recorded field is of the wrong kind.
+        except Error:
+            raise
+        except SIGNS_OF_DAMAGE as cause:
+            raise Error(f"not a valid ONNX model: {one_line(cause)}") from None
+    return report
+
+
+def _counted(model: onnx.ModelProto) -> Report:
+    """What the graph itself shows. Empties the model's large weights."""
+    feeds = data_inputs(model)
+    file_size = _stored_bytes(model)
+    file_nonzeros = _nonzeros(model)
+    operators = Counter(node.op_type for node in model.graph.node)
+    dtype = helper.tensor_dtype_to_np_dtype(feeds[0].type.tensor_type.elem_type)
+
+    sizes = _tensor_sizes(model)
+    widths = _relus_by_depth(model, sizes)
+    return Report(
+        inputs=sum(sizes.get(feed.name, 0) for feed in feeds),
+        outputs=sum(sizes.get(output.name, 0) for output in model.graph.output),
+        units=sum(widths),
+        depth=len(widths),
+        widths=widths if widths and _is_strictly_layered(model) else None,
+        dtype=dtype.name,
+        relus=sum(widths),
+        relu_depth=len(widths),
+        file_nonzeros=file_nonzeros,
+        file_size=file_size,
+        operators=dict(sorted(operators.items())),
+    )
+
+
+def _with_recorded_fields(counted: Report, model: onnx.ModelProto) -> Report:
+    stored = recorded(model).get("report", {})
+    names = list(RECORDED_FIELDS)
+    if stored.get("form") == "relu":  # The units that its skip connections replace are in no graph.
+        names += LAYER_FIELDS
+    report = replace(counted, **{name: stored[name] for name in names if name in stored})
+    if report.error_bound is None and report.error_certified is not None:  # JSON has no infinity.
+        return replace(report, error_bound=math.inf)
+    return report
+
 
 def _stored_bytes(model: onnx.ModelProto) -> int:
     """The size of a model's file and its external data."""
@@ -29,107 +110,79 @@ def _stored_bytes(model: onnx.ModelProto) -> int:
 
 
 def _nonzeros(model: onnx.ModelProto) -> int | None:
-    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute if a.HasField("t"))]
+    """The nonzero floating-point constants; None if some are external data, which is not opened."""
+    tensors = list(model.graph.initializer)
+    for node in model.graph.node:
+        tensors += [attribute.t for attribute in node.attribute if attribute.HasField("t")]
     if any(tensor.external_data for tensor in tensors):
         return None
     arrays = map(numpy_helper.to_array, tensors)
     return sum(int(np.count_nonzero(array)) for array in arrays if array.dtype.kind == "f")
 
 
-def _sizes(model: onnx.ModelProto) -> dict[str, int]:
-    """The number of values that each tensor holds for one point. Empties the model's weights."""
-    feeds = data_inputs(model)
-    for dimension in (dimension for feed in feeds for dimension in feed.type.tensor_type.shape.dim):
-        dimension.dim_value = dimension.dim_value or 1
-    ends = [[size.dim_value for size in value.type.tensor_type.shape.dim] for value in (*feeds, *model.graph.output)]
-    batch = ends[0][0] if has_batch_axis(ends) else 1
+def _tensor_sizes(model: onnx.ModelProto) -> dict[str, int]:
+    """The number of values that each tensor holds for one point, where ONNX can infer it."""
+    batch = _fix_shapes(model)
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > LARGEST_SHAPE:
-            tensor.ClearField("raw_data")
-    del model.graph.value_info[:]
-    for output in model.graph.output:
-        for dimension in output.type.tensor_type.shape.dim[:1]:
-            dimension.dim_value = dimension.dim_value or batch
+            tensor.ClearField("raw_data")  # Inference copies the whole model.
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    types = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
-    sizes = {
-        name: math.prod(d.dim_value for d in kind.shape.dim) for name, kind in types.items() if kind.HasField("shape")
-    }
-    return {name: max(1, size // batch) for name, size in sizes.items() if size}
+
+    tensors = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
+    sizes = {}
+    for name, value in tensors.items():
+        size = math.prod(_shape(value))
+        if value.type.tensor_type.HasField("shape") and size:
+            sizes[name] = max(1, size // batch)
+    return sizes
 
 
-def _is_chain(model: onnx.ModelProto) -> bool:
-    """Whether the graph is strictly layered: no value is used twice."""
-    live = {feed.name for feed in data_inputs(model)}
-    uses: collections.Counter[str] = collections.Counter()
-    for node in model.graph.node:
-        if node.op_type != "Shape" and (used := live.intersection(node.input)):
-            uses.update(used)
-            live.update(node.output)
-    return max(uses.values(), default=0) <= 1
-
-
-def _count(model: onnx.ModelProto) -> Report:
+def _fix_shapes(model: onnx.ModelProto) -> int:
+    """Give each open axis of the inputs the length 1, and forget the inner shapes. Returns the points in a batch."""
     feeds = data_inputs(model)
-    fields: dict[str, Any] = {
-        "file_size": _stored_bytes(model),
-        "file_nonzeros": _nonzeros(model),
-        "operators": dict(sorted(collections.Counter(node.op_type for node in model.graph.node).items())),
-        "dtype": helper.tensor_dtype_to_np_dtype(feeds[0].type.tensor_type.elem_type).name,
-    }
-    sizes, depth = _sizes(model), {feed.name: 0 for feed in feeds}
-    widths: collections.Counter[int] = collections.Counter()
+    for feed in feeds:
+        for axis in feed.type.tensor_type.shape.dim:
+            axis.dim_value = axis.dim_value or 1
+    shapes = [_shape(value) for value in (*feeds, *model.graph.output)]
+    batch = shapes[0][0] if has_batch_axis(shapes) else 1
+    for output in model.graph.output:
+        axes = output.type.tensor_type.shape.dim
+        if axes:
+            axes[0].dim_value = axes[0].dim_value or batch
+    del model.graph.value_info[:]
+    return batch
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int]:
+    """An axis of unknown length counts as 0."""
+    return [axis.dim_value for axis in value.type.tensor_type.shape.dim]
+
+
+def _relus_by_depth(model: onnx.ModelProto, sizes: dict[str, int]) -> list[int]:
+    """The ReLUs for one point at depth 1, 2 and so on. A tensor's depth is the most Relu nodes on a path to it."""
+    depth_of = {feed.name: 0 for feed in data_inputs(model)}  # Only tensors that depend on the input have one.
+    relus: Counter[int] = Counter()
     for node in model.graph.node:
-        if levels := [depth[name] for name in node.input if name in depth]:
-            depth.update(dict.fromkeys(node.output, level := max(levels) + (node.op_type == "Relu")))
-            if node.op_type == "Relu":
-                if node.output[0] not in sizes:
-                    raise Error(f"cannot count the ReLUs of node {node.name!r}: its shape is not fixed")
-                widths[level] += sizes[node.output[0]]
-    relus, deepest = sum(widths.values()), max(widths, default=0)
-    inputs, outputs = (sum(sizes.get(value.name, 0) for value in values) for values in (feeds, model.graph.output))
-    layers = [widths[level] for level in range(1, deepest + 1)] if _is_chain(model) and relus else None
-    counted = Report(inputs, outputs, relus, deepest, widths=layers, relus=relus, relu_depth=deepest, **fields)
-
-    report = recorded(model).get("report", {})
-    names = [
-        "pieces",
-        "pruned",
-        "nonzeros",
-        "unit_bound",
-        "depth_bound",
-        "outputs",
-        "domain",
-        "form",
-        "rounding_bound",
-        "error_bound",
-    ]
-    names += ["error_domain", "error_certified"]
-    if report.get("form") == "relu":  # The units that skip connections replace are in no graph.
-        names += ["units", "depth", "widths"]
-    counted = dataclasses.replace(counted, **{name: report[name] for name in names if name in report})
-    lost = counted.error_bound is None and counted.error_certified is not None  # JSON has no infinity.
-    return dataclasses.replace(counted, error_bound=math.inf) if lost else counted
+        depths = [depth_of[name] for name in node.input if name in depth_of]
+        if not depths:
+            continue
+        depth = max(depths)
+        if node.op_type == "Relu":
+            if node.output[0] not in sizes:
+                raise Error(f"cannot count the ReLUs of node {node.name!r}: its shape is not fixed")
+            depth += 1
+            relus[depth] += sizes[node.output[0]]
+        depth_of.update(dict.fromkeys(node.output, depth))
+    return [relus[depth] for depth in range(1, max(relus, default=0) + 1)]
 
 
-def inspect(path: PathLike) -> Report:
-    """The report of an ONNX file, counted from its graph; or that of compiling any other file."""
-    if not is_onnx(path):
-        return compile(read(path)).report()
-    with reading(path):
-        model = open_model(path)
-        try:
-            report = _count(model)
-            str(report)  # It fails here if a recorded field is of the wrong kind.
-            return report
-        except Error:
-            raise
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            IndexError,
-            onnx.shape_inference.InferenceError,
-        ) as cause:
-            raise Error(f"not a valid ONNX model: {one_line(cause)}") from None
+def _is_strictly_layered(model: onnx.ModelProto) -> bool:
+    """Whether no tensor that depends on the input is used twice. Reading only its shape is no use."""
+    from_input = {feed.name for feed in data_inputs(model)}
+    uses: Counter[str] = Counter()
+    for node in model.graph.node:
+        used = from_input.intersection(node.input)
+        if used and node.op_type != "Shape":
+            uses.update(used)
+            from_input.update(node.output)
+    return all(count == 1 for count in uses.values())

@@ -1,105 +1,180 @@
 """What reluc says about a network or a file."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 
+from reluc.options import Form
 from reluc.source import Source
 from reluc_models.ir.analysis import count_pieces
+from reluc_runtime.base.box import BoxJson
+from reluc_runtime.base.types import MaybeNone
+
+MOST_NUMBERS = 24  # A longer list is shown by its first and last few.
 
 
 @dataclass(frozen=True)
 class Report:
-    """Size, depth and accuracy. A field is None where it does not apply.
+    """Size, depth and accuracy, from `export`, `inspect` or a network's `report()`. It prints as a table.
 
-    `units`, `depth`, `widths` and `nonzeros` describe the strictly layered network; `relus` and `relu_depth` are
-    counted in a file's own graph, where skip connections need no units.
+    A field is None where it does not apply. `units`, `depth`, `widths` and `nonzeros` describe the strictly layered
+    network, in which some units only carry a value. A file's own graph may have skip connections instead of those.
+
+    Attributes:
+        inputs: The length d of a point.
+        outputs: The number of outputs.
+        units: The ReLUs in all the hidden layers. The `fast` form has 0.
+        depth: The number of hidden layers.
+        pieces: How many affine functions the maxima and minima choose among.
+        pruned: How many more there were before pruning.
+        widths: The units in each hidden layer.
+        nonzeros: The nonzero weights of the layers, without the biases.
+        unit_bound: The most units that the envelope may take.
+        depth_bound: The most hidden layers.
+        domain: Where it holds: [lo, hi] with None for an open side, "simplex" or "strict simplex"; None for everywhere.
+        error_bound: How far the envelope may be from the function that it stands for; infinite if that is not known.
+        error_domain: Where that bound holds, written as `domain` is.
+        error_certified: Whether that bound is proved, and not an estimate.
+        form: The form that the file was exported in.
+        dtype: The type of the file's inputs.
+        relus: The values that the file's Relu nodes compute for one point.
+        relu_depth: The most Relu nodes on one path through the file.
+        file_nonzeros: The file's nonzero floating-point constants; None if some are in a file of their own.
+        file_size: Its bytes, with any external data.
+        operators: How many nodes it has of each operator.
+        rounding_error: The largest error that `export` saw when it ran the file.
+        rounding_bound: A bound on rounding at the same points, if separate roundings are independent.
+
+    >>> print(reluc.compile(reluc.parse("max(x, y)")).report())
+    function        2 inputs -> 1 output
+    pieces          2
+    layered units   3 (at most 5)
+    depth           1 (at most 1)
+    widths          3
+    nonzero weights 7 in the layers
     """
 
     inputs: int
     outputs: int
     units: int
     depth: int
-    pieces: int | None = None
-    pruned: int | None = None
-    widths: list[int] | None = None
-    nonzeros: int | None = None
-    unit_bound: int | None = None
-    depth_bound: int | None = None
-    domain: Any = None
-    error_bound: float | None = None
-    error_domain: Any = None
-    error_certified: bool | None = None
-    form: str | None = None
-    dtype: str | None = None
-    relus: int | None = None
-    relu_depth: int | None = None
-    file_nonzeros: int | None = None
-    file_size: int | None = None
-    operators: dict[str, int] | None = None
-    rounding_error: float | None = None
-    rounding_bound: float | None = None
+    pieces: int | MaybeNone = None
+    pruned: int | MaybeNone = None
+    widths: list[int] | MaybeNone = None
+    nonzeros: int | MaybeNone = None
+    unit_bound: int | MaybeNone = None
+    depth_bound: int | MaybeNone = None
+    domain: BoxJson = None
+    error_bound: float | MaybeNone = None
+    error_domain: BoxJson = None
+    error_certified: bool | MaybeNone = None
+    form: Form | MaybeNone = None
+    dtype: str | MaybeNone = None
+    relus: int | MaybeNone = None
+    relu_depth: int | MaybeNone = None
+    file_nonzeros: int | MaybeNone = None
+    file_size: int | MaybeNone = None
+    operators: dict[str, int] | MaybeNone = None
+    rounding_error: float | MaybeNone = None
+    rounding_bound: float | MaybeNone = None
 
-    def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        return {name: None if value == math.inf else value for name, value in fields.items()}
+    def to_json(self) -> dict[str, object]:
+        """Every field by its name, ready for `json.dumps`. An infinite bound becomes None, as JSON has no infinity.
+
+        >>> reluc.compile(reluc.parse("max(x, y)")).report().to_json()["widths"]
+        [3]
+        """
+        return {name: None if value == math.inf else value for name, value in asdict(self).items()}
 
     def __str__(self) -> str:
-        def bounded(count: int, bound: int | None) -> str:
-            return f"{count:,}" + ("" if bound is None else f" (at most {bound:,})")
+        lines = [*self._size_lines(), *self._validity_lines(), *self._file_lines()]
+        return "\n".join(f"{label:<16}{text}" for label, text in lines)
 
-        layered = self.widths is not None
-        lines = {
-            "function": f"{self.inputs:,} inputs -> {self.outputs:,} output{'s' * (self.outputs != 1)}",
-            "pieces": self.pieces
-            and f"{self.pieces:,}" + (f" ({self.pruned:,} more were pruned)" if self.pruned else ""),
-            "layered units": layered and bounded(self.units, self.unit_bound),
-            "depth": layered and bounded(self.depth, self.depth_bound),
-            "widths": self.widths and _some(self.widths),
-            "nonzero weights": self.nonzeros is not None and f"{self.nonzeros:,} in the layers",
-            "domain": self.domain and f"{_domain(self.domain)}; a bare file is valid there only",
-            "error": (self.error_bound or self.error_domain not in (None, self.domain)) and self._error(),
-            "file": self.file_size is not None and self._file(),
-            "ReLUs in file": self.relus is not None and f"{self.relus:,}, {self.relu_depth:,} deep",
-            "operators": self.operators and ", ".join(f"{name} x{count}" for name, count in self.operators.items()),
-            "rounding": self.rounding_error is not None
-            and f"{self.rounding_error:.2g} seen"
-            + (f", bound {self.rounding_bound:.2g}" if self.rounding_bound else ""),
-        }
-        return "\n".join(f"{label:<16}{text}" for label, text in lines.items() if text)
+    def _size_lines(self) -> Iterator[tuple[str, str]]:
+        outputs = "output" if self.outputs == 1 else "outputs"
+        yield "function", f"{self.inputs:,} inputs -> {self.outputs:,} {outputs}"
+        if self.pieces:
+            pruned = f" ({self.pruned:,} more were pruned)" if self.pruned else ""
+            yield "pieces", f"{self.pieces:,}{pruned}"
+        if self.widths is not None:
+            yield "layered units", _with_bound(self.units, self.unit_bound)
+            yield "depth", _with_bound(self.depth, self.depth_bound)
+        if self.widths:
+            yield "widths", _numbers_text(self.widths)
+        if self.nonzeros is not None:
+            yield "nonzero weights", f"{self.nonzeros:,} in the layers"
 
-    def _error(self) -> str:
+    def _validity_lines(self) -> Iterator[tuple[str, str]]:
+        if self.domain:
+            yield "domain", f"{_domain_text(self.domain)}; a bare file is valid there only"
+        has_own_domain = self.error_domain not in (None, self.domain)  # Then even an error of 0 is news.
+        if self.error_bound or has_own_domain:
+            yield "error", self._error_text()
+
+    def _file_lines(self) -> Iterator[tuple[str, str]]:
+        if self.file_size is not None:
+            yield "file", self._file_text()
+        if self.relus is not None:
+            yield "ReLUs in file", f"{self.relus:,}, {self.relu_depth:,} deep"
+        if self.operators:
+            yield "operators", ", ".join(f"{name} x{count}" for name, count in self.operators.items())
+        if self.rounding_error is not None:
+            bound = f", bound {self.rounding_bound:.2g}" if self.rounding_bound else ""
+            yield "rounding", f"{self.rounding_error:.2g} seen{bound}"
+
+    def _error_text(self) -> str:
         if self.error_bound == math.inf:
             return "no bound: a part is used where its own may not hold"
-        where = f"within {_domain(self.error_domain)}" if self.error_domain else "everywhere"
+        where = f"within {_domain_text(self.error_domain)}" if self.error_domain else "everywhere"
         claim = "at most" if self.error_certified else "an estimated"
         return f"{claim} {self.error_bound:.4g} from the true function, {where}"
 
-    def _file(self) -> str:
-        weights = None if self.file_nonzeros is None else f"{self.file_nonzeros:,} nonzero weights"
-        return ", ".join(
-            filter(None, [self.form and f"{self.form} form", self.dtype, f"{self.file_size:,} bytes", weights])
-        )
+    def _file_text(self) -> str:
+        facts = []
+        if self.form:
+            facts.append(f"{self.form} form")
+        if self.dtype:
+            facts.append(self.dtype)
+        facts.append(f"{self.file_size:,} bytes")
+        if self.file_nonzeros is not None:
+            facts.append(f"{self.file_nonzeros:,} nonzero weights")
+        return ", ".join(facts)
 
 
 def describe(source: Source) -> Report:
     """What there is to say without a network."""
-    f, pieces = source.envelope, count_pieces(source.program)
+    f = source.envelope
+    pieces = count_pieces(source.program)
     report = Report(
-        f.inputs, f.size, 0, 0, pieces, f.pieces - pieces, domain=source.domain.to_json(), error_bound=f.error_bound
+        inputs=f.inputs,
+        outputs=f.size,
+        units=0,
+        depth=0,
+        pieces=pieces,
+        pruned=f.pieces - pieces,
+        domain=source.domain.to_json(),
+        error_bound=f.error_bound,
     )
     if f.error is None:
         return report
-    return dataclasses.replace(report, error_domain=f.error.box.to_json(), error_certified=f.error.certified)
+    return replace(report, error_domain=f.error.box.to_json(), error_certified=f.error.certified)
 
 
-def _some(values: list[Any]) -> str:
-    words = ["open" if value is None else f"{value:.10g}" for value in values]
-    return " ".join(words if len(words) <= 24 else [*words[:12], "...", *words[-4:]])
+def _with_bound(count: int, bound: int | None) -> str:
+    return f"{count:,}" if bound is None else f"{count:,} (at most {bound:,})"
 
 
-def _domain(domain: Any) -> str:
+def _numbers_text(numbers: Sequence[float | None]) -> str:
+    """Widths, or the sides of a box, where None is an open side."""
+    words = ["open" if number is None else f"{number:.10g}" for number in numbers]
+    if len(words) > MOST_NUMBERS:
+        words = [*words[:12], "...", *words[-4:]]
+    return " ".join(words)
+
+
+def _domain_text(domain: str | list[list[float | None]]) -> str:
+    if domain == "simplex":
+        return "the simplex, as [0, 1]^d"
     if isinstance(domain, str):
-        return "the simplex, as [0, 1]^d" if domain == "simplex" else "the simplex"
-    return f"[{_some(domain[0])}] to [{_some(domain[1])}]"
+        return "the simplex"
+    return f"[{_numbers_text(domain[0])}] to [{_numbers_text(domain[1])}]"

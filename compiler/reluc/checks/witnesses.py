@@ -1,25 +1,47 @@
-"""A point for each piece at which it wins."""
+"""A *witness* for each piece that can win its max: the point at which it leads the other pieces the most.
 
-from dataclasses import replace
+A model that lacks the piece is off there by that lead, however small the piece's cell is.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reluc_models.ir.piece_groups import PieceGroups
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array
 
 
-def _witnesses(groups: PieceGroups) -> tuple[Array, Array, Array]:
-    """For each piece that can win in its own max: its row, the point at which it leads the most, and that lead.
+@dataclass(frozen=True, eq=False)
+class Witnesses:
+    """The pieces that can win, each with its witness."""
 
-    On an open domain they are sought nearby first, where rounding is smallest.
-    """
-    everyone = asked = np.arange(len(groups))
-    found = []
-    for box in [groups.box.within(2 * groups.reach), groups.box][: 1 if groups.box.bounded else 2]:
-        solutions = replace(groups, box=box).leads(asked, everyone)
-        wins = solutions.lead > 0
-        found.append((groups.rows[asked[wins]], solutions.points[wins], solutions.lead[wins]))
-        if not len(asked := asked[~wins]):
+    pieces: Array  # Rows over (1, x).
+    points: Array
+    leads: Array  # How far each piece is above the next highest, at its point.
+    nearby: Box  # Where they were sought first: the domain, with its open sides closed a little past most crossings.
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+
+def find_witnesses(groups: PieceGroups) -> Witnesses:
+    """Solve an LP for each piece. On an open domain it looks nearby first, where rounding is smallest."""
+    nearby = groups.box.within(2 * groups.reach)
+    boxes = [nearby] if groups.box.bounded else [nearby, groups.box]
+
+    everyone = np.arange(len(groups))
+    points = np.empty((len(groups), len(nearby.lo)))
+    leads = np.empty(len(groups))
+    found = everyone[:0]
+    sought = everyone
+    for box in boxes:
+        if not len(sought):
             break
-    rows, points, leads = map(np.concatenate, zip(*found))
-    return rows, points, leads
+        best = replace(groups, box=box).leads(sought, rivals=everyone)
+        points[sought] = best.points
+        leads[sought] = best.lead
+        wins = best.lead > 0
+        found = np.append(found, sought[wins])
+        sought = sought[~wins]
+    return Witnesses(pieces=groups.rows[found], points=points[found], leads=leads[found], nearby=nearby)
