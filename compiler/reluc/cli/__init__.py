@@ -1,4 +1,4 @@
-"""The command line. Everything heavy is imported inside the commands, so that --help is quick."""
+"""The command line. Whatever loads numpy is imported inside the commands, so that --help is quick."""
 
 import atexit
 import gc
@@ -6,12 +6,18 @@ import os
 import signal
 import sys
 import warnings
+from types import FrameType
+from typing import NoReturn
 
 import typer
 
 from reluc.cli import compiling, modelling, running
-from reluc.cli.options import printable
+from reluc.cli.options import with_groups_expanded
+from reluc.cli.output import say
 from reluc_runtime.base.errors import CheckFailed, Error, one_line
+
+FAILED_CHECK = 1
+BAD_INPUT = 2
 
 app = typer.Typer(
     help="Compile max/min envelopes into exact ReLU networks, export them to ONNX and evaluate them.",
@@ -21,11 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (compiling.compile, running.run, compiling.inspect, compiling.check, modelling.fit, modelling.plot):
-    app.command()(command)
-
-
-def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {printable(str(message).replace(chr(10), ' '))}", file=sys.stderr)
+    app.command()(with_groups_expanded(command))
 
 
 def main() -> None:
@@ -33,18 +35,30 @@ def main() -> None:
     # A run is mostly imports, and collecting among their objects, then and at exit, takes a tenth of a short one.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that drafts are removed.
+    previous_handler = signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *args, **kwargs: _say("warning", message)
-            try:
-                app(prog_name="reluc")
-            finally:
-                sys.stdout.flush()
-    except BrokenPipeError:
+        _run_command()
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
-    except (Error, MemoryError, OSError, UnicodeEncodeError) as cause:
-        _say("error", cause if isinstance(cause, Error) else one_line(cause) or "out of memory")
-        sys.exit(1 if isinstance(cause, CheckFailed) else 2)
+    except Error as cause:
+        say("error", cause)
+        sys.exit(FAILED_CHECK if isinstance(cause, CheckFailed) else BAD_INPUT)
+    except (MemoryError, OSError, UnicodeEncodeError) as cause:
+        say("error", one_line(cause) or "out of memory")
+        sys.exit(BAD_INPUT)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _run_command() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *args, **kwargs: say("warning", message)
+        try:
+            app(prog_name="reluc")
+        finally:
+            sys.stdout.flush()  # So that a closed pipe or a full disk shows while it can still be reported.
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
+    """Exit by an exception, so that drafts are removed, and with the status that a shell gives to this signal."""
+    sys.exit(128 + number)

@@ -1,113 +1,144 @@
 """The commands compile, inspect and check."""
 
 import os
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
 
 import reluc
-from reluc.cli import options as o
-from reluc_models.io.files import refuse_overwrite, replacing
-from reluc_runtime.base.errors import CheckFailed, Error
+from reluc.cli.options import (
+    AsJson,
+    Gradient,
+    ModelOrSource,
+    NetworkOptions,
+    Source,
+    SourceOptions,
+    Winner,
+    parse_domain,
+)
+from reluc.cli.output import answer
+from reluc.options import Form, Target
+from reluc_runtime.base.errors import CheckFailed, Error, choose
 from reluc_runtime.base.progress import working
 
-MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25  # A property is for a verifier, which reads the dense form if it can read any.
+if TYPE_CHECKING:
+    from reluc.network import Network
+    from reluc.report import Report
+    from reluc_models.envelope import Envelope
+
+MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What kind of ONNX file to write."""
+
+    form: Annotated[
+        str | None, Option(help="relu (the default) for any runtime, dense for verifiers, fast to serve.")
+    ] = None
+    dtype: Annotated[str, Option(help="float64 or float32.")] = "float64"
+    target: Annotated[str, Option(help="cpu or gpu, for the fast form.")] = "cpu"
+    winner: Winner = False
+    gradient: Gradient = False
+
+    def export(self, f: "Envelope | Network", path: str, tolerance: float, network: NetworkOptions) -> "Report":
+        from reluc_models.metadata import precision_name
+
+        return reluc.export(
+            f,
+            path,
+            domain=parse_domain(network.domain),
+            form=choose("form", self.form or "relu", get_args(Form)),
+            target=choose("target", self.target, get_args(Target)),
+            dtype=precision_name(self.dtype),
+            tolerance=tolerance,
+            winner=self.winner,
+            gradient=self.gradient,
+            optimize=network.optimize,
+            prune=network.prune,
+            depth=network.depth,
+        )
 
 
 def compile(
-    source: o.Source,
+    *,
+    source: Source,
     output: Annotated[str, Option("--output", "-o", help="The ONNX file to write.")],
-    form: Annotated[
-        str | None, Option(help="relu (the default) for any runtime, dense for verifiers, fast to serve.")
-    ] = None,
-    dtype: Annotated[str, Option(help="float64 or float32.")] = "float64",
-    target: Annotated[str, Option(help="cpu or gpu, for the fast form.")] = "cpu",
-    winner: o.Winner = False,
-    gradient: o.Gradient = False,
-    domain: o.Domain = None,
-    optimize: o.Optimize = True,
-    prune: o.Prune = False,
-    depth: o.Depth = None,
+    file_options: FileOptions,
+    network_options: NetworkOptions,
     tolerance: Annotated[float, Option(help="The error allowed, as a share of the largest |f|.")] = 1e-4,
     vnnlib: Annotated[str | None, Option("--property", help="A VNN-LIB property to fold into the network.")] = None,
     property_output: Annotated[str | None, Option(help="The property to write; by default OUTPUT as .vnnlib.")] = None,
-    format: o.Format = None,
-    combine: o.Combine = None,
-    bound: o.Bound = None,
-    select: o.Select = None,
-    feasibility: o.Feasibility = False,
-    as_json: o.AsJson = False,
+    source_options: SourceOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Compile an envelope to a checked ONNX file, and report its size and depth."""
-    settings = {"dtype": dtype, "target": target, "tolerance": tolerance, "winner": winner, "gradient": gradient}
-    choices: dict[str, Any] = {"optimize": optimize, "prune": prune, "depth": depth}
+    from reluc_models.io.files import refuse_overwrite, replacing
+
     refuse_overwrite(output, source, vnnlib)
     with working("compiling"):
-        f = o.read(source, format, combine, bound, select, feasibility)
+        f = source_options.read(source)
         if vnnlib is None:
-            report = reluc.export(f, output, form or "relu", domain=o.parse_domain(domain), **settings, **choices)
+            report = file_options.export(f, output, tolerance, network_options)
         else:
-            from reluc.backends.dense import dense_weights
-
-            if domain is not None:
+            if network_options.domain is not None:
                 raise Error("--property takes the domain from the property's input box; leave --domain out")
             property_output = property_output or os.path.splitext(output)[0] + ".vnnlib"
             refuse_overwrite(property_output, source, vnnlib, output)
-            decision = reluc.read_property(vnnlib, f)
-            net = reluc.compile(decision.envelope, decision.domain, **choices)
-            form = form or ("dense" if dense_weights(net) <= MOST_DEFAULT_DENSE_WEIGHTS else "relu")
-            with replacing(property_output) as draft:
-                draft.write_text(decision.text())
-                report = reluc.export(net, output, form, **settings)
-    o.answer(report, report.to_json(), as_json)
+            folded = reluc.read_property(vnnlib, f)
+            net = network_options.compile(folded.envelope, folded.domain)
+            file_options = replace(file_options, form=file_options.form or _form_for_verifier(net))
+            with replacing(property_output) as draft:  # If the export fails, the old property stays too.
+                draft.write_text(folded.text())
+                report = file_options.export(net, output, tolerance, NetworkOptions())
+    answer(report, report.to_json(), as_json)
+
+
+def _form_for_verifier(net: "Network") -> Form:
+    """A verifier reads the dense form if it can read any, so that is the default unless it is huge."""
+    from reluc.backends.dense import dense_weights
+
+    return "dense" if dense_weights(net) <= MOST_DEFAULT_DENSE_WEIGHTS else "relu"
 
 
 def inspect(
-    source: o.ModelOrSource,
-    domain: o.Domain = None,
-    optimize: o.Optimize = True,
-    prune: o.Prune = False,
-    depth: o.Depth = None,
-    format: o.Format = None,
-    combine: o.Combine = None,
-    bound: o.Bound = None,
-    select: o.Select = None,
-    feasibility: o.Feasibility = False,
-    as_json: o.AsJson = False,
+    *,
+    source: ModelOrSource,
+    network_options: NetworkOptions,
+    source_options: SourceOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Report pieces, units, depth and size: counted in an ONNX file, or those that compiling would give."""
     from reluc_models.io.detection import is_onnx
 
+    needs_compiling = network_options.are_given or source_options.change_the_function or source_options.select
     with working("inspecting"):
-        as_it_is = optimize and not (domain or prune or combine or select or feasibility) and depth is bound is None
-        if as_it_is and is_onnx(source):
+        if not needs_compiling and is_onnx(source):
             report = reluc.inspect(source)
         else:
-            f = o.read(source, format, combine, bound, select, feasibility)
-            report = reluc.compile(f, o.parse_domain(domain), optimize, prune, depth).report()
-    o.answer(report, report.to_json(), as_json)
+            f = source_options.read(source)
+            report = network_options.compile(f, parse_domain(network_options.domain)).report()
+    answer(report, report.to_json(), as_json)
 
 
 def check(
-    source: o.Source,
+    *,
+    source: Source,
     model: Annotated[str, Argument(help="The ONNX file to check.")],
     tolerance: Annotated[
         float | None,
         Option(help="The error allowed, as a share of the largest |f|. By default 1e-4, and less at a witness."),
     ] = None,
-    format: o.Format = None,
-    combine: o.Combine = None,
-    bound: o.Bound = None,
-    select: o.Select = None,
-    feasibility: o.Feasibility = False,
-    as_json: o.AsJson = False,
+    source_options: SourceOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Run an ONNX file against its source. Exits with 1 if they differ."""
     try:
         with working("checking"):
-            result = reluc.check(o.read(source, format, combine, bound, select, feasibility), model, tolerance)
+            result = reluc.check(source_options.read(source), model, tolerance)
     except CheckFailed as failure:
         if as_json:
-            o.answer("", {"ok": False, "reason": str(failure)}, as_json)
+            answer("", {"ok": False, "reason": str(failure)}, as_json)
         raise
-    o.answer(f"ok: {result}", {"ok": True, **vars(result)}, as_json)
+    answer(f"ok: {result}", {"ok": True, **asdict(result)}, as_json)

@@ -1,18 +1,19 @@
 """The commands fit and plot."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Argument, Option
 
 import reluc
-from reluc.cli import options as o
-from reluc_models.io.files import refuse_overwrite
+from reluc.cli.options import AsJson, SourceOptions, parse_domain
+from reluc.cli.output import answer
 from reluc_models.names import positions
-from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.progress import working
 
 
 def fit(
+    *,
     data: Annotated[str, Argument(help="A table with a header, and an observation in each row.")],
     target: Annotated[str, Option(help="The column to predict.")],
     output: Annotated[str | None, Option("--output", "-o", help="The .json or .onnx file to write.")] = None,
@@ -25,29 +26,38 @@ def fit(
     increasing: Annotated[list[str] | None, Option(help="Inputs in which the model must not fall.")] = None,
     decreasing: Annotated[list[str] | None, Option(help="Inputs in which the model must not rise.")] = None,
     seed: int = 0,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Fit an envelope to a table of data."""
+    from reluc_models.io.files import refuse_overwrite
     from reluc_models.io.tables.observations import read_observations
 
     if output:
         refuse_overwrite(output, data)
     with working("fitting"):
-        X, y, names, target = read_observations(data, target, inputs)
-        rising, falling = positions(names, increasing), positions(names, decreasing)
-        if both := set(rising) & set(falling):
-            raise Error(f"{show(names[min(both)])} is given as both increasing and decreasing")
-        monotone = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
-        f = reluc.fit(X, y, pieces, shape, smooth, seed, monotone=monotone).named(names, [target])
+        X, y, input_names, target_name = read_observations(data, target, inputs)
+        monotone = _directions(input_names, increasing, decreasing)
+        f = reluc.fit(X, y, pieces, shape, smooth, seed, monotone=monotone)
+        f = f.named(input_names, [target_name])
         if output and output.lower().endswith(".onnx"):
-            reluc.export(f, output, "fast" if smooth else "relu")
+            reluc.export(f, output, form="fast" if smooth else "relu")  # No ReLU network equals a log-sum-exp.
         elif output:
             f.save(output)
-    text = f"{'model':<16}{target} from {', '.join(names)}\n{f.record}"
-    o.answer(text, {"inputs": names, "target": target, **vars(f.record)}, as_json)
+    text = f"{'model':<16}{target_name} from {', '.join(input_names)}\n{f.record}"
+    answer(text, {"inputs": input_names, "target": target_name, **vars(f.record)}, as_json)
+
+
+def _directions(names: list[str], increasing: list[str] | None, decreasing: list[str] | None) -> dict[int, int]:
+    """1 for each increasing input and -1 for each decreasing one, by position."""
+    rising = positions(names, increasing)
+    falling = positions(names, decreasing)
+    if both := set(rising) & set(falling):
+        raise Error(f"{show(names[min(both)])} is given as both increasing and decreasing")
+    return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
 
 
 def plot(
+    *,
     sources: Annotated[list[str], Argument(help="One or more files or formulas, drawn side by side.")],
     output: Annotated[str, Option("--output", "-o", help="The .png, .svg or .pdf file to write.")],
     kind: Annotated[str | None, Option(help="line, cells, contours, error, surface, rate, tree or widths.")] = None,
@@ -55,19 +65,30 @@ def plot(
     target: Annotated[str | None, Option(help="A file or formula to compare with.")] = None,
     inputs: Annotated[list[str] | None, Option(help="The one or two inputs that vary.")] = None,
     at: Annotated[str | None, Option(help="The point through which to slice, as X0,X1,...")] = None,
-    format: o.Format = None,
-    combine: o.Combine = None,
-    bound: o.Bound = None,
-    select: o.Select = None,
-    feasibility: o.Feasibility = False,
+    source_options: SourceOptions,
 ) -> None:
     """Draw envelopes, or their networks."""
+    from reluc_models.io.files import refuse_overwrite
+
     refuse_overwrite(output, *sources, target)
-    try:
-        point = at and [float(value) for value in at.split(",")]
-    except ValueError:
-        raise Error(f"--at must be numbers with commas between them; got {show(at)}") from None
+    point = None if at is None else _parse_point(at)
     with working("drawing"):
-        envelopes = [o.read(source, format, combine, bound, select, feasibility) for source in sources]
-        axes = positions(envelopes[0].input_names, inputs) or None
-        reluc.plot(envelopes, output, kind, o.parse_domain(domain), target and reluc.read(target), axes, point)
+        from reluc.plotting.figure import Kind  # Loading matplotlib is part of the wait.
+
+        envelopes = [source_options.read(source) for source in sources]
+        reluc.plot(
+            envelopes,
+            output,
+            inputs=positions(envelopes[0].input_names, inputs) or None,
+            at=point,
+            domain=parse_domain(domain),
+            target=reluc.read(target) if target else None,
+            kind=None if kind is None else choose("kind", kind, get_args(Kind)),
+        )
+
+
+def _parse_point(text: str) -> list[float]:
+    try:
+        return [float(value) for value in text.split(",")]
+    except ValueError:
+        raise Error(f"--at must be numbers with commas between them; got {show(text)}") from None

@@ -1,57 +1,114 @@
-"""The options that several commands share."""
+"""The options that several commands share. Those that belong together are a *group*: the fields of one dataclass."""
 
-import json
-from typing import Annotated, Any
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import reluc
+from reluc_models.names import positions
 from reluc_runtime.base.errors import Error, show
+
+if TYPE_CHECKING:
+    from reluc.network import Network
+    from reluc_models.envelope import Envelope
+    from reluc_runtime.base.box import Domain
 
 Source = Annotated[str, Argument(help="A file of pieces, cuts, a policy, a law or a network; or a formula.")]
 ModelOrSource = Annotated[str, Argument(help="An ONNX file, or anything that compile reads.")]
-Format = Annotated[str | None, Option(help="The source's format, if its content should not decide.")]
-Combine = Annotated[str | None, Option(help="max for a minimising model's cuts, min for a maximising one's.")]
-Bound = Annotated[float | None, Option(help="One more, constant, piece: the model's bound on the cost-to-go.")]
-Select = Annotated[list[str] | None, Option(help="The outputs to keep, by name. Repeat it, or use commas.")]
-Feasibility = Annotated[bool, Option("--feasibility", help="Add to a law an output that is positive outside it.")]
-Domain = Annotated[str | None, Option(help="Where it must hold: LO:HI for all inputs, LO:HI,LO:HI,... or simplex.")]
-Optimize = Annotated[bool, Option(help="--no-optimize gives the textbook network.")]
-Prune = Annotated[bool, Option("--prune", help="Drop the pieces that never win.")]
-Depth = Annotated[int | None, Option(help="The most hidden layers to use.")]
 Winner = Annotated[bool, Option("--winner", help="Also give the winning piece, and a policy's action.")]
 Gradient = Annotated[bool, Option("--gradient", help="Also give the gradient.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def read(
-    source: str,
-    format: str | None,
-    combine: str | None,
-    bound: float | None,
-    select: list[str] | None,
-    feasibility: bool,
-) -> Any:
-    from reluc_models.names import positions
+@dataclass(frozen=True)
+class SourceOptions:
+    """How to read a source."""
 
-    f = reluc.read(source, format, combine, bound, feasibility=feasibility)
-    return f[positions(f.output_names, select)] if select else f
+    format: Annotated[str | None, Option(help="The source's format, if its content should not decide.")] = None
+    combine: Annotated[str | None, Option(help="max for a minimising model's cuts, min for a maximising one's.")] = None
+    bound: Annotated[float | None, Option(help="One more, constant, piece: the model's bound on the cost-to-go.")] = (
+        None
+    )
+    select: Annotated[list[str] | None, Option(help="The outputs to keep, by name. Repeat it, or use commas.")] = None
+    feasibility: Annotated[
+        bool, Option("--feasibility", help="Add to a law an output that is positive outside it.")
+    ] = False
+
+    @property
+    def change_the_function(self) -> bool:
+        """Whether they ask for more than some of the source's outputs, which an ONNX file could give as it is."""
+        return bool(self.combine) or self.bound is not None or self.feasibility
+
+    def read(self, source: str) -> "Envelope":
+        f = reluc.read(source, self.format, self.combine, self.bound, feasibility=self.feasibility)
+        return f[positions(f.output_names, self.select)] if self.select else f
 
 
-def parse_domain(text: str | None) -> Any:
-    if text is None or text == "simplex":
-        return text
+@dataclass(frozen=True)
+class NetworkOptions:
+    """How to compile an envelope."""
+
+    domain: Annotated[
+        str | None, Option(help="Where it must hold: LO:HI for all inputs, LO:HI,LO:HI,... or simplex.")
+    ] = None
+    optimize: Annotated[bool, Option(help="--no-optimize gives the textbook network.")] = True
+    prune: Annotated[bool, Option("--prune", help="Drop the pieces that never win.")] = False
+    depth: Annotated[int | None, Option(help="The most hidden layers to use.")] = None
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self.domain) or not self.optimize or self.prune or self.depth is not None
+
+    def compile(self, f: "Envelope", domain: "Domain") -> "Network":
+        return reluc.compile(f, domain, self.optimize, self.prune, self.depth)
+
+
+def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it: where a parameter is a group, the group's fields take its place.
+
+    So `check(source, source_options: SourceOptions)` becomes `check(source, format, combine, bound, ...)`.
+    """
+    groups = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        group = parameter.annotation
+        if isinstance(group, type) and is_dataclass(group):
+            groups[name] = group
+            parameters += inspect.signature(group).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**arguments: object) -> None:
+        for name, group in groups.items():
+            values = {field.name: arguments.pop(field.name) for field in fields(group)}
+            arguments[name] = group(**values)
+        command(**arguments)
+
+    by_keyword = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(expanded)["__signature__"] = inspect.Signature(by_keyword)
+    return expanded
+
+
+def parse_domain(text: str | None) -> "Domain":
+    """A --domain as the Python API takes it. An empty side is open.
+
+    >>> parse_domain("-1:1,0:")
+    ((-1.0, 0.0), (1.0, inf))
+    """
+    if text is None:
+        return None
+    if text == "simplex":
+        return "simplex"
+    parts = text.split(",")
+    ranges = [part.split(":") for part in parts] if ":" in text else [parts]  # LO,HI is taken for LO:HI.
     try:
-        sides = [side.split(":") for side in text.split(",")] if ":" in text else [text.split(",")]
-        return tuple(zip(*[(float(lo or "-inf"), float(hi or "inf")) for lo, hi in sides]))
+        lows = tuple(float(lo or "-inf") for lo, _ in ranges)
+        highs = tuple(float(hi or "inf") for _, hi in ranges)
     except ValueError:
         raise Error(f"--domain must be LO:HI, LO:HI,LO:HI,... or simplex; got {show(text)}") from None
-
-
-def printable(text: str) -> str:
-    """Text in which a name from a user's file cannot act on the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def answer(text: object, data: Any, as_json: bool) -> None:
-    print(json.dumps(data) if as_json else printable(str(text)))
+    return lows, highs

@@ -2,47 +2,60 @@
 
 import contextlib
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO, get_args
 
 from typer import Argument, Option
 
 import reluc
-from reluc.cli import options as o
-from reluc_models.io.files import refuse_overwrite, replacing
-from reluc_runtime.base.errors import Error
+from reluc.cli.options import AsJson, Gradient, ModelOrSource, SourceOptions, Winner
+from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
 
 
 def run(
-    model: o.ModelOrSource,
+    *,
+    model: ModelOrSource,
     points: Annotated[str, Argument(help="A table with a point in each row. Its columns are matched by name.")],
     output: Annotated[str | None, Option("--output", "-o", help="The file to write, if not stdout.")] = None,
-    winner: o.Winner = False,
+    winner: Winner = False,
     action: Annotated[bool, Option("--action", help="Also give the winning piece's action.")] = False,
-    gradient: o.Gradient = False,
+    gradient: Gradient = False,
     device: Annotated[str, Option(help="cpu, cuda or webgpu, for an ONNX file.")] = "cpu",
-    format: o.Format = None,
-    combine: o.Combine = None,
-    bound: o.Bound = None,
-    select: o.Select = None,
-    feasibility: o.Feasibility = False,
-    as_json: o.AsJson = False,
+    source_options: SourceOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Evaluate a model at points, and write the results as CSV."""
-    from reluc.cli import scoring
+    from reluc.cli.scoring import Extras, score
+    from reluc.cli.tables import write_csv, write_json
     from reluc_models.io.detection import is_onnx
+    from reluc_models.io.files import refuse_overwrite
+    from reluc_runtime.devices import Device
 
-    with contextlib.ExitStack() as stack:
-        if output or not sys.stdout.isatty():  # On one terminal, the rows and the progress line would mix.
-            stack.enter_context(working("scoring"))
-        if is_onnx(model) and not combine and bound is None and not feasibility:
-            function = reluc.load(model, device)
+    extras = Extras(winner=winner, action=action, gradient=gradient)
+    rows_go_to_terminal = not output and sys.stdout.isatty()  # There they would mix with the progress line.
+    with contextlib.nullcontext() if rows_go_to_terminal else working("scoring"):
+        if is_onnx(model) and not source_options.change_the_function:
+            loaded = reluc.load(model, choose("device", device, get_args(Device)))
+            blocks = score(loaded, points, extras, source_options.select)
         elif device == "cpu":
-            function, select = o.read(model, format, combine, bound, select, feasibility), None
+            blocks = score(source_options.read(model), points, extras)  # Reading has selected the outputs.
         else:
             raise Error("--device needs an ONNX file; compile the source first")
-        blocks = scoring.score(function, points, select, winner, action, gradient)
         if output:
             refuse_overwrite(output, model, points)
-        file = stack.enter_context(open(stack.enter_context(replacing(output)), "wb")) if output else sys.stdout.buffer
-        (scoring.write_json if as_json else scoring.write_csv)(blocks, file)
+        write = write_json if as_json else write_csv
+        with _destination(output) as file:
+            write(blocks, file)
+
+
+@contextlib.contextmanager
+def _destination(output: str | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that takes its name only once it is whole."""
+    from reluc_models.io.files import replacing
+
+    if output:
+        with replacing(output) as draft, open(draft, "wb") as file:
+            yield file
+    else:
+        yield sys.stdout.buffer

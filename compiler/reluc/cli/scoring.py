@@ -1,17 +1,11 @@
-"""Running a model on a table of points, and writing the results as a table."""
+"""Running a model on a table of points, a block of rows at a time."""
 
-import csv
-import io
-import json
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
-from reluc.cli.options import printable
-from reluc_models.io.tables.layout import NUMBER
+from reluc.cli.tables import Block, Column
 from reluc_models.io.tables.table import Table
 from reluc_models.names import find, positions
 from reluc_runtime.base.errors import Error, show
@@ -20,22 +14,61 @@ from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import Model
 
+if TYPE_CHECKING:  # Running an ONNX file has no need of envelopes, which load scipy.
+    from reluc_models.envelope import Envelope
+
+Function: TypeAlias = Union["Envelope", Model]
+
 BLOCK_VALUES = 1 << 22
-Block = list[tuple[str, Array]]
 
 
-def input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> list[int]:
+class Extras(NamedTuple):
+    """Which columns to give beside each output's values."""
+
+    winner: bool  # In a policy, the action comes with it.
+    action: bool
+    gradient: bool
+
+
+def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None = None) -> Iterator[Block]:
+    """The results at the points in a table, for the outputs that `select` names, or else for all."""
+    if extras.action and not f.actions:
+        raise Error("the model has no actions; a policy has them, and so has its fast form with a winner output")
+    table = Table(path, one_column=f.inputs == 1)
+    columns = _input_columns(table, f.inputs, f.named_inputs)
+    outputs = _chosen_outputs(f, select)
+    values_per_point = f.size * f.inputs if extras.gradient else f.size
+    done = 0
+    for points, _ in table.blocks(columns, finite=False):
+        if isinstance(f, Model):
+            f.domain.require(points, done)  # The model would refuse too, but would not count from the table's top.
+        done += len(points)
+        for rows in batches(len(points), BLOCK_VALUES // values_per_point):
+            yield _results(f, points[rows], outputs, extras)
+
+
+def _input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> list[int]:
     """The table's column for each input: by name where both sides have names, else by position."""
-    if table.names:
-        found = [find(table.names, name) for name in names or default_names("x", inputs)]
-        if None not in found and len(set(found)) == inputs:
-            return [column for column in found if column is not None]
-        if names:
-            raise Error(
-                f"{table.path}: no column is named {show(names[found.index(None) if None in found else 0])}. "
-                f"The model's inputs are {show(names)}, and the columns are {show(table.names)}"
-            )
-    columns = [i for i in range(table.width) if table.is_numeric[i] or table.width == inputs]
+    if not table.names:
+        return _columns_by_position(table, inputs)
+    matches = [find(table.names, name) for name in names or default_names("x", inputs)]
+    columns = [column for column in matches if column is not None]
+    if len(set(columns)) == inputs:
+        return columns
+    if not names:
+        return _columns_by_position(table, inputs)
+    unmatched = names[matches.index(None)] if None in matches else names[0]
+    raise Error(
+        f"{table.path}: no column is named {show(unmatched)}. "
+        f"The model's inputs are {show(names)}, and the columns are {show(table.names)}"
+    )
+
+
+def _columns_by_position(table: Table, inputs: int) -> list[int]:
+    """All the columns if there are just enough, and else those that hold numbers."""
+    if table.width == inputs:
+        return list(range(inputs))
+    columns = [i for i in range(table.width) if table.is_numeric[i]]
     if len(columns) != inputs:
         raise Error(
             f"{table.path}: the model takes {inputs} inputs, but the table has {len(columns)} columns of numbers"
@@ -43,64 +76,30 @@ def input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> lis
     return columns
 
 
-def score(
-    model: Any, points: PathLike, select: list[str] | None, winner: bool, action: bool, gradient: bool
-) -> Iterator[Block]:
-    """The columns of results of an envelope or a loaded model, a block of rows at a time."""
-    if action and not model.actions:
-        raise Error("the model has no actions; a policy has them, and so has its fast form with a winner output")
-    table, d, done = Table(points, model.inputs == 1), model.inputs, 0
-    columns = input_columns(table, d, model.named_inputs)
-    names = list(model.named_outputs or default_names("y", model.size))
-    chosen = positions(names, select) or range(model.size)
-    actions = np.array([*(model.actions or ()), ""], object)  # The last is for a point with NaN.
-    for block, _ in table.blocks(columns, finite=False):
-        if isinstance(model, Model):
-            model.domain.require(block, done)
-        done += len(block)
-        for rows in batches(len(block), BLOCK_VALUES // (model.size * (d if gradient else 1))):
-            X, results = block[rows], []
-            values = model(X).reshape(len(X), -1)
-            winners = model.winner(X).reshape(len(X), -1) if winner or action else None
-            slopes = model.gradient(X).reshape(len(X), -1, d) if gradient else None
-            for k in chosen:
-                prefix = f"{names[k]}_" if len(chosen) > 1 else ""
-                results.append((names[k], values[:, k]))
-                if winners is not None:
-                    results += [(f"{prefix}winner", winners[:, k])] if winner else []
-                    results += [(f"{prefix}action", actions.take(winners[:, k], mode="wrap"))] if model.actions else []
-                if slopes is not None:
-                    labels = (f"{prefix}gradient_{name}" for name in model.named_inputs or default_names("x", d))
-                    results += zip(labels, slopes[:, k].T)
-            yield results
+def _chosen_outputs(f: Function, select: list[str] | None) -> dict[int, str]:
+    """The name of each output to give, by its position."""
+    names = list(f.named_outputs or default_names("y", f.size))
+    return {output: names[output] for output in positions(names, select) or range(f.size)}
 
 
-def write_csv(blocks: Iterator[Block], file: BinaryIO) -> None:
-    def as_text(name: str) -> str:
-        """A name that neither a spreadsheet nor a terminal will act on."""
-        active = name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r"))
-        name = printable(name) if file.isatty() else name
-        return f"'{name}" if active and not NUMBER.fullmatch(name) else name
+def _results(f: Function, points: Array, outputs: dict[int, str], extras: Extras) -> Block:
+    """For each output in turn: its values, its winner, its action and its gradient."""
+    count = len(points)
+    values = f(points).reshape(count, -1)
+    winners = f.winner(points).reshape(count, -1) if extras.winner or extras.action else None
+    gradients = f.gradient(points).reshape(count, -1, f.inputs) if extras.gradient else None
+    actions = np.array([*(f.actions or ()), ""], object)  # A point with a NaN has the winner -1, and so the last.
+    input_names = f.named_inputs or default_names("x", f.inputs)
 
-    def column(values: Array) -> Any:
-        if values.dtype != object:
-            return values
-        labels = pa.array(values).dictionary_encode()
-        return pa.array([as_text(label) for label in labels.dictionary.to_pylist()]).take(labels.indices)
-
-    for i, block in enumerate(blocks):
-        if i == 0:
-            header = io.StringIO()
-            csv.writer(header).writerow(as_text(name) for name, _ in block)
-            file.write(header.getvalue().removesuffix("\r\n").encode(errors="backslashreplace") + b"\n")
-        table = pa.table({str(i): column(values) for i, (_, values) in enumerate(block)})
-        arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=False, batch_size=1 << 14))
-
-
-def write_json(blocks: Iterator[Block], file: BinaryIO) -> None:
-    """One object: the names of the `columns`, and the `rows`. What is not finite becomes null."""
-    for i, block in enumerate(blocks):
-        opening = ", " if i else f'{{"columns": {json.dumps([name for name, _ in block])}, "rows": ['
-        columns = [np.where(np.isfinite(c), c, np.array(None)) if c.dtype.kind == "f" else c for _, c in block]
-        file.write((opening + json.dumps(list(zip(*(column.tolist() for column in columns))))[1:-1]).encode())
-    file.write(b"]}\n")
+    block = []
+    for output, name in outputs.items():
+        prefix = f"{name}_" if len(outputs) > 1 else ""
+        block.append(Column(name, values[:, output]))
+        if winners is not None and extras.winner:
+            block.append(Column(f"{prefix}winner", winners[:, output]))
+        if winners is not None and f.actions:
+            block.append(Column(f"{prefix}action", actions.take(winners[:, output], mode="wrap")))
+        if gradients is not None:
+            for input_name, slopes in zip(input_names, gradients[:, output].T):
+                block.append(Column(f"{prefix}gradient_{input_name}", slopes))
+    return block

@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -77,3 +79,31 @@ def test_one_column_with_decimal_commas(cli):
 def test_fit_passes_over_no_column_of_percentages(cli):
     Path("d.csv").write_text("a,share,t\n1,5%,2\n2,6%,3\n")
     assert "'5%' is not a number" in cli("fit", "d.csv", "--target", "t")[2]
+
+
+@pytest.mark.parametrize("command", [[], ["compile"]])
+def test_help_loads_no_numpy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "reluc", *command, "--help"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "Usage: reluc" in result.stdout
+    assert "typer" in imported
+    assert "numpy" not in imported
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["compile", "pieces.csv", "-o", "f.onnx"],
+        ["run", "pieces.csv", "points.csv"],
+        ["inspect", "pieces.csv"],
+        ["check", "pieces.csv", "f.onnx"],
+        ["plot", "pieces.csv", "-o", "f.png"],
+    ],
+)
+def test_every_command_that_reads_a_source_takes_its_options(cli, args):
+    assert "format must be" in cli(*args, "--format", "tiny")[2]
+    assert "combine must be" in cli(*args, "--combine", "sum")[2]
+    assert "bound is inf" in cli(*args, "--bound", "inf")[2]
+    assert "there is no 'z'" in cli(*args, "--select", "z")[2]
+    assert "only a piecewise-affine law" in cli(*args, "--feasibility")[2]

@@ -1,0 +1,78 @@
+"""Writing a table of results as CSV or JSON, a block of rows at a time."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from reluc.cli.output import printable
+from reluc_models.io.tables.layout import NUMBER
+from reluc_runtime.base.types import Array
+
+
+class Column(NamedTuple):
+    name: str
+    values: Array  # Numbers, or text as objects.
+
+
+Block: TypeAlias = list[Column]  # Some rows. Every block of a table has the same columns.
+
+
+def write_csv(blocks: Iterable[Block], file: BinaryIO) -> None:
+    """A header, and the rows."""
+    on_terminal = file.isatty()
+    options = arrow_csv.WriteOptions(include_header=False, batch_size=1 << 14)
+    for number, block in enumerate(blocks):
+        if number == 0:
+            file.write(_header([_as_text(column.name, on_terminal) for column in block]))
+        cells = {str(i): _cells(column.values, on_terminal) for i, column in enumerate(block)}  # Names may repeat.
+        arrow_csv.write_csv(pa.table(cells), file, options)
+
+
+def _header(names: list[str]) -> bytes:
+    """Written by `csv`, which quotes only the names that need it. Arrow would quote them all."""
+    line = io.StringIO()
+    csv.writer(line).writerow(names)
+    return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace") + b"\n"
+
+
+def _cells(values: Array, on_terminal: bool) -> Array | pa.Array:
+    """Numbers as they are, and text made safe. Each distinct text is looked at only once."""
+    if values.dtype != object:
+        return values
+    encoded = pa.array(values).dictionary_encode()
+    distinct = [_as_text(text, on_terminal) for text in encoded.dictionary.to_pylist()]
+    return pa.array(distinct).take(encoded.indices)
+
+
+def _as_text(name: str, on_terminal: bool) -> str:
+    """A name that neither a spreadsheet nor a terminal will act on."""
+    starts_formula = name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r"))
+    if on_terminal:
+        name = printable(name)
+    return f"'{name}" if starts_formula and not NUMBER.fullmatch(name) else name
+
+
+def write_json(blocks: Iterable[Block], file: BinaryIO) -> None:
+    """One object: the names of the `columns`, and the `rows`. What is not finite becomes null."""
+    for number, block in enumerate(blocks):
+        if number == 0:
+            names = json.dumps([column.name for column in block])
+            opening = f'{{"columns": {names}, "rows": ['
+        else:
+            opening = ", "
+        columns = [_json_values(column.values) for column in block]
+        rows = json.dumps(list(zip(*columns)))
+        file.write((opening + rows[1:-1]).encode())  # Without its brackets, as all the blocks make one list.
+    file.write(b"]}\n")
+
+
+def _json_values(values: Array) -> list[float | str | None]:
+    if values.dtype.kind == "f":
+        values = np.where(np.isfinite(values), values, np.array(None))
+    return values.tolist()
