@@ -145,8 +145,8 @@ class Model:
         It needs a `fast` file that was exported with `winner=True`.
 
         >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx", form="fast", winner=True)
-        >>> reluc.load("f.onnx").winner([[1, 2], [5, 3]])
-        array([1, 0])
+        >>> reluc.load("f.onnx").winner([[1, 2], [5, 3]]).tolist()
+        [1, 0]
         """
         self._require_output("winner")
         return self._run(X, ["winner"], -1)
