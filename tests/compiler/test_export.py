@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
 
 import reluc
-from reluc.backends import builder
+from reluc.backends import writing
 from support.cases import random_pieces
 
 LINEAR = {"MatMul", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Transpose"}
@@ -96,7 +96,7 @@ def test_a_huge_dense_form_is_refused_with_its_size(path, rng):
 
 
 def test_external_data_is_replaced_with_its_model(path, rng, monkeypatch):
-    monkeypatch.setattr(builder, "MOST_EMBEDDED_BYTES", 100)
+    monkeypatch.setattr(writing, "MOST_EMBEDDED_BYTES", 100)
     X = rng.normal(size=(4, 3))
     for _ in range(2):
         f = reluc.max_affine(*random_pieces(rng, 200, 3))

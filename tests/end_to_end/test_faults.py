@@ -14,8 +14,8 @@ from support.cases import tangent_planes
 INTERRUPTED = """
 import os, resource, signal, sys
 from reluc.cli import main
-from reluc.backends import builder
-builder.MOST_EMBEDDED_BYTES = int(sys.argv.pop())
+from reluc.backends import writing
+writing.MOST_EMBEDDED_BYTES = int(sys.argv.pop())
 fault, replace = sys.argv.pop(), os.replace
 if fault == "full disk":
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -30,7 +30,7 @@ main()
 @pytest.mark.parametrize("embedded", [10**9, 10])
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM", "SIGINT", "full disk"])
 def test_an_interrupted_export_leaves_the_previous_model_whole(fault, embedded, tmp_path, rng, monkeypatch):
-    monkeypatch.setattr("reluc.backends.builder.MOST_EMBEDDED_BYTES", embedded)
+    monkeypatch.setattr("reluc.backends.writing.MOST_EMBEDDED_BYTES", embedded)
     old, new = (reluc.max_affine(*tangent_planes(rng, 60, 2)) for _ in range(2))
     reluc.export(old, tmp_path / "f.onnx", form="dense")
     new.save(tmp_path / "new.json")

@@ -20,11 +20,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:All-NaN")
 pytest.importorskip("triton", reason="Triton has no wheel for this platform")
 
 
-def on_device(f, name, X, fused=True):
+def on_device(f, method, X, uses_triton=True):
+    """What a method of DeviceEvaluator gives, in the shape that the envelope's own method would."""
     points = torch.tensor(X, device=DEVICE)
     evaluator = DeviceEvaluator(f.runner.evaluator(X.dtype).stages, points.dtype, DEVICE)
-    evaluator.fused = fused
-    return getattr(evaluator, name)(points).cpu().numpy().squeeze(1 if f.size == 1 else ())
+    evaluator.uses_triton = uses_triton
+    result = method(evaluator, points).cpu().numpy()
+    return result[:, 0] if f.size == 1 else result
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -32,25 +34,25 @@ def on_device(f, name, X, fused=True):
 def test_flat_maxima_with_ties(m, d, n, dtype, rng):
     A, b, X = (rng.integers(-2, 3, shape).astype(dtype) for shape in [(m, d), m, (n, d)])
     f, table = reluc.max_affine(A, b), X @ A.T + b
-    assert_array_equal(on_device(f, "value", X), table.max(axis=1))
-    assert_array_equal(on_device(f, "winner", X), table.argmax(axis=1))
-    assert_array_equal(on_device(f, "gradient", X), A[table.argmax(axis=1)])
+    assert_array_equal(on_device(f, DeviceEvaluator.value, X), table.max(axis=1))
+    assert_array_equal(on_device(f, DeviceEvaluator.winner, X), table.argmax(axis=1))
+    assert_array_equal(on_device(f, DeviceEvaluator.gradient, X), A[table.argmax(axis=1)])
 
 
-@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("uses_triton", [True, False])
 @pytest.mark.parametrize("seed", range(12))
-def test_nested_envelopes(seed, fused):
+def test_nested_envelopes(seed, uses_triton):
     f, X, y = random_envelope(seed)
-    assert_array_equal(on_device(f, "value", X, fused), y)
+    assert_array_equal(on_device(f, DeviceEvaluator.value, X, uses_triton), y)
     X[3, 0] = np.nan
-    assert_array_equal(on_device(f, "gradient", X, fused), f.gradient(X))
+    assert_array_equal(on_device(f, DeviceEvaluator.gradient, X, uses_triton), f.gradient(X))
 
 
 def test_log_sum_exp_over_ragged_groups(rng):
     f = reluc.max_affine(*random_pieces(rng, 40, 3), rng.integers(0, 4, 40)).smooth(0.01)
     X = rng.normal(size=(30, 3))
-    assert_allclose(on_device(f, "value", X), f.reference(X))
-    assert_allclose(on_device(f, "gradient", X), f.gradient(X), atol=1e-12)
+    assert_allclose(on_device(f, DeviceEvaluator.value, X), f.reference(X))
+    assert_allclose(on_device(f, DeviceEvaluator.gradient, X), f.gradient(X), atol=1e-12)
 
 
 @pytest.mark.skipif(DEVICE.type == "cpu", reason="needs a CUDA device")
@@ -69,8 +71,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from reluc_runtime import gpu
 cases = [(2, "fp32", 0, 0), (32, "fp32", 1, 0), (200, "fp32", 0, 1), (40, "fp64", 1, 0), (3, "fp64", 0, 1)]
-for d, kind, winner, soft in cases:
-    constants = gpu.settings(d, kind == "fp32") | {"WINNER": bool(winner), "SOFT": bool(soft)}
+for d, kind, winner, smooth in cases:
+    constants = gpu.tile_shape(d, kind == "fp32") | {"WINNER": bool(winner), "SMOOTH": bool(smooth)}
     signature = dict.fromkeys(gpu.reduce_groups.arg_names, "*" + kind)
     signature |= {"offsets": "*i64", "winners": "*i64", "n": "i32"}
     source = triton.compiler.ASTSource(gpu.reduce_groups, signature | dict.fromkeys(constants, "constexpr"), constants)

@@ -1,146 +1,183 @@
-"""Building an ONNX graph and writing it."""
+"""Building an ONNX graph, node by node. Every form is written with this, and writing.py makes a file of it.
 
-import contextlib
-import hashlib
-import json
-import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any
+>>> graph = Graph(inputs=2, precision="float32")
+>>> hidden = graph.op("Relu", graph.x @ graph.constant([[1.0], [-1.0]]))
+>>> graph.add_output(Output("y", (1,), graph.dtype), hidden + graph.constant(3.0))
+>>> for node in graph.nodes:
+...     print(f"{node.output[0]} = {node.op_type}({', '.join(node.input)})")
+MatMul_2_0 = MatMul(x, c_1)
+Relu_3_0 = Relu(MatMul_2_0)
+y = Add(Relu_3_0, c_4)
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
 from onnx import helper
+from scipy import sparse
 
-from reluc_models.io.files import replacing
 from reluc_runtime.base.errors import Error
-from reluc_runtime.base.types import Array, PathLike
-from reluc_runtime.sessions import METADATA_KEY, Model
+from reluc_runtime.base.types import Array, Numbers, Precision
 
-OPSET, IR_VERSION = 13, 7  # What every consumer that we test accepts.
-MOST_EMBEDDED_BYTES = 1900 << 20  # Protobuf stops at 2 GiB.
-LEAST_EXTERNAL_BYTES = 1024
+INT64 = np.dtype(np.int64)
 
-
-def value_info(name: str, dtype: Any, shape: list[Any]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+Attribute: TypeAlias = int | float | Sequence[int] | onnx.TensorProto | onnx.GraphProto
+DenseOrSparse = TypeVar("DenseOrSparse", Array, sparse.csr_array)
 
 
-def _as_field(metadata: dict[str, Any]) -> bytes:
-    """Protobuf merges messages that follow one another, so these bytes add the metadata to a serialized model."""
-    entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=json.dumps(metadata, allow_nan=False))
-    return onnx.ModelProto(metadata_props=[entry]).SerializeToString()
+class Output(NamedTuple):
+    """An output of a graph."""
+
+    name: str
+    shape: tuple[int, ...]  # For one point. The tensor has one more axis in front, for the points.
+    dtype: np.dtype
+
+
+def declaration(name: str, dtype: np.dtype, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    """The type and shape of an input or an output. An axis whose size varies has a name, or None."""
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor of a graph. Each operation on it adds a node to that graph, and returns the node's result."""
+
+    graph: "Graph"
+    name: str
+
+    def __add__(self, other: "Tensor") -> "Tensor":
+        return self.graph.op("Add", self, other)
+
+    def __sub__(self, other: "Tensor") -> "Tensor":
+        return self.graph.op("Sub", self, other)
+
+    def __mul__(self, other: "Tensor") -> "Tensor":
+        return self.graph.op("Mul", self, other)
+
+    def __truediv__(self, other: "Tensor") -> "Tensor":
+        """Between integers, this drops the remainder."""
+        return self.graph.op("Div", self, other)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return self.graph.op("MatMul", self, other)
+
+    def __neg__(self) -> "Tensor":
+        return self.graph.op("Neg", self)
+
+    def reshape(self, shape: tuple[int, ...]) -> "Tensor":
+        return self.graph.op("Reshape", self, self.graph.integers(shape))
+
+    def transpose(self, axes: tuple[int, ...] = (1, 0)) -> "Tensor":
+        return self.graph.op("Transpose", self, perm=axes)
+
+    def slice(self, start: "Tensor", stop: "Tensor", axis: int) -> "Tensor":
+        """The part `start:stop` along an axis. Each end is a tensor of one integer."""
+        return self.graph.op("Slice", self, start, stop, self.graph.integers([axis]))
+
+    def halves(self, axis: int) -> list["Tensor"]:
+        return self.graph.node("Split", [self], outputs=2, axis=axis)
+
+    def as_integers(self) -> "Tensor":
+        return self.graph.op("Cast", self, to=onnx.TensorProto.INT64)
 
 
 class Graph:
-    """Nodes and constants over an input `x` of shape [N, inputs]. Tensors go by their names."""
+    """Nodes and constants over an input `x` of shape [N, inputs], where N is the number of points."""
 
-    def __init__(self, inputs: int, dtype: str) -> None:
-        self.inputs, self.dtype = inputs, np.dtype(dtype)
+    def __init__(self, inputs: int, precision: Precision) -> None:
+        self.inputs = inputs
+        self.precision = precision
+        self.dtype = np.dtype(precision)
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self.outputs: list[onnx.ValueInfoProto] = []
-        self.widest = inputs  # The most values that a tensor holds for each point.
-        self.count = 0
+        self.widest = inputs  # The most values that a tensor holds for each point. `load` sizes its batches by this.
+        self._names_given = 0
+        self._shared: dict[int, str] = {}
 
-    def name(self, stem: str) -> str:
-        self.count += 1
-        return f"{stem}_{self.count}"
+    @property
+    def x(self) -> Tensor:
+        return Tensor(self, "x")
 
-    def rounded(self, values: Any) -> Any:
-        """A dense or sparse array in the graph's floating-point type."""
+    def new_name(self, stem: str) -> str:
+        self._names_given += 1
+        return f"{stem}_{self._names_given}"
+
+    def note_width(self, width: int) -> None:
+        """Note that some tensor holds so many values for each point."""
+        self.widest = max(self.widest, width)
+
+    def rounded(self, values: DenseOrSparse) -> DenseOrSparse:
+        """The values in the graph's floating-point type."""
         try:
             with np.errstate(over="raise"):
                 return values.astype(self.dtype, copy=False)
         except FloatingPointError:
             raise Error('a weight is too large for float32; export with dtype="float64"') from None
 
-    def constant(self, values: Any, dtype: Any = None) -> str:
-        """An initializer, by default in the graph's floating-point type."""
-        array = np.asarray(values, dtype, order="C")
-        self.constants[name := self.name("c")] = array if dtype else self.rounded(array)
-        return name
+    def constant(self, values: Numbers) -> Tensor:
+        """A new constant in the graph's floating-point type."""
+        return self._stored(self.rounded(np.asarray(values, order="C")))
 
-    def integers(self, values: Any) -> str:
-        return self.constant(values, np.int64)
+    def integers(self, values: int | Sequence[int] | Array, dtype: np.dtype = INT64) -> Tensor:
+        """A new constant of integers."""
+        return self._stored(np.asarray(values, dtype, order="C"))
 
-    def many(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        name = self.name(op)
-        outputs = [f"{name}_{i}" for i in range(count)]
-        self.nodes.append(helper.make_node(op, inputs, outputs, name=name, **attributes))
-        return outputs
+    def shared_constant(self, array: Array) -> Tensor:
+        """A constant that is stored once, however often it is used. It is known by the `id` of the array."""
+        if id(array) not in self._shared:
+            tensor = self.constant(array) if array.dtype.kind == "f" else self.integers(array, array.dtype)
+            self._shared[id(array)] = tensor.name
+        return Tensor(self, self._shared[id(array)])
 
-    def op(self, op: str, *inputs: str, **attributes: Any) -> str:
-        return self.many(op, 1, *inputs, **attributes)[0]
+    def _stored(self, array: Array) -> Tensor:
+        name = self.new_name("c")
+        self.constants[name] = array
+        return Tensor(self, name)
+
+    def node(self, operator: str, inputs: Sequence[Tensor], outputs: int, **attributes: Attribute) -> list[Tensor]:
+        """Add a node with any number of outputs."""
+        name = self.new_name(operator)
+        output_names = [f"{name}_{i}" for i in range(outputs)]
+        node = helper.make_node(operator, [tensor.name for tensor in inputs], output_names, name=name)
+        for key in sorted(attributes):
+            node.attribute.append(helper.make_attribute(key, attributes[key]))
+        self.nodes.append(node)
+        return [Tensor(self, output) for output in output_names]
+
+    def op(self, operator: str, *inputs: Tensor, **attributes: Attribute) -> Tensor:
+        """Add a node with one output."""
+        return self.node(operator, inputs, 1, **attributes)[0]
 
     def subgraph(
-        self, inputs: list[Any], build: Callable[[], list[str]], outputs: Iterable[tuple[list[int], Any]]
+        self, inputs: Sequence[onnx.ValueInfoProto], build: Callable[[], Sequence[Tensor]], outputs: Sequence[Output]
     ) -> onnx.GraphProto:
-        """The nodes that `build` adds, as the body of a Scan or a branch of an If. Constants stay in this graph."""
-        outer, self.nodes = self.nodes, []
-        results = [value_info(name, dtype, [None, *shape]) for name, (shape, dtype) in zip(build(), outputs)]
-        inner, self.nodes = self.nodes, outer
-        return helper.make_graph(inner, self.name("body"), inputs, results)
+        """The nodes that `build` adds, as the body of a Scan or a branch of an If. It returns the `outputs`.
 
-    def output(self, name: str, tensor: str, shape: list[int], dtype: Any = None) -> None:
-        """Make a tensor an output, of shape [N, *shape]."""
-        for node in reversed(self.nodes):
-            node.input[:] = [name if used == tensor else used for used in node.input]
-            if tensor in node.output:
-                node.output[list(node.output).index(tensor)] = name
-                break
-        self.outputs.append(value_info(name, dtype or self.dtype, ["N", *shape]))
-
-    def _serialized(self, data: Path | None) -> bytes:
-        """The model without its metadata. Writes its external data, if it has any."""
-        graph = helper.make_graph(self.nodes, "reluc", [value_info("x", self.dtype, ["N", self.inputs])], self.outputs)
-        opsets = [helper.make_opsetid("", OPSET)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="reluc")
-        self._store(model, data)
-        return model.SerializeToString(deterministic=True)
-
-    def write(self, path: PathLike, metadata: dict[str, Any], check: Callable[[Model], dict[str, Any]]) -> int:
-        """Write the model, if `check` raises nothing; what that returns joins the metadata. Returns the bytes written.
-
-        External data is named after its content, so the old model keeps its own until the new one has replaced it.
+        A subgraph may use any tensor of the graph around it, so its constants stay in this graph.
         """
-        final = Path(path).resolve()
-        data = self._data_file(final)
-        fresh = data is not None and not data.exists()
-        try:
-            with replacing(path) as draft, open(draft, "wb") as file:
-                content = self._serialized(data)
-                metadata = metadata | check(Model(content + _as_field(metadata), final.parent))
-                size = file.write(content) + file.write(_as_field(metadata))
-        except BaseException:
-            if data and fresh:
-                data.unlink(missing_ok=True)
-            raise
-        with contextlib.suppress(OSError):
-            for other in final.parent.iterdir():
-                if other != data and re.fullmatch(re.escape(final.name) + r"\.[0-9a-f]{16}\.data", other.name):
-                    other.unlink()
-        return size + (data.stat().st_size if data else 0)
+        outer_nodes = self.nodes
+        self.nodes = []
+        results = build()
+        inner_nodes = self.nodes
+        self.nodes = outer_nodes
+        declared = [
+            declaration(result.name, output.dtype, [None, *output.shape]) for result, output in zip(results, outputs)
+        ]
+        return helper.make_graph(inner_nodes, self.new_name("body"), inputs, declared)
 
-    def _data_file(self, final: Path) -> Path | None:
-        if sum(array.nbytes for array in self.constants.values()) <= MOST_EMBEDDED_BYTES:
-            return None
-        digest = hashlib.sha256()
-        for array in self.constants.values():
-            digest.update(array.data)
-        return final.with_name(f"{final.name}.{digest.hexdigest()[:16]}.data")
+    def add_output(self, output: Output, tensor: Tensor) -> None:
+        """Make a node's result an output. ONNX knows an output only by its name, so the tensor is renamed."""
 
-    def _store(self, model: onnx.ModelProto, data: Path | None) -> None:
-        with contextlib.ExitStack() as stack:
-            file = data and stack.enter_context(open(stack.enter_context(replacing(data)), "wb"))
-            for name, array in self.constants.items():
-                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-                tensor = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
-                if not (data and file) or array.nbytes < LEAST_EXTERNAL_BYTES:
-                    tensor.raw_data = array.tobytes()
-                    continue
-                tensor.data_location = onnx.TensorProto.EXTERNAL
-                for key, value in {"location": data.name, "offset": file.tell(), "length": array.nbytes}.items():
-                    tensor.external_data.add(key=key, value=str(value))
-                file.write(array.data)
-                file.write(bytes(-array.nbytes % 64))
+        def renamed(names: Sequence[str]) -> list[str]:
+            return [output.name if name == tensor.name else name for name in names]
+
+        for node in reversed(self.nodes):
+            node.input[:] = renamed(node.input)
+            if tensor.name in node.output:
+                node.output[:] = renamed(node.output)
+                break  # No earlier node can use it.
+        self.outputs.append(declaration(output.name, output.dtype, ["N", *output.shape]))

@@ -1,49 +1,76 @@
-"""Linear operators on ONNX tensors of shape [values, N], in which a range of values is one block of memory."""
+"""Linear operators on ONNX tensors of shape [values, N], which have a column for each point.
+
+In this layout a range of values is one block of memory, so gathering and splitting them is cheap.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
-from reluc.backends.builder import Graph
+from reluc.backends.builder import Tensor
 from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
+from reluc_runtime.staged.routing import is_every_row
 
 DENSE_SHARE = 16  # A product beats gathering while at least one weight in so many is nonzero.
 
 
-def take(graph: Graph, tensor: str, size: int, rows: Array, axis: int = 0) -> str:
-    graph.widest = max(graph.widest, len(rows))
-    if len(rows) == size and (rows == np.arange(size)).all():
+def gather(tensor: Tensor, size: int, chosen: Array, axis: int = 0) -> Tensor:
+    """Some of the `size` values that lie along an axis of the tensor. Choosing all of them, in order, adds no node."""
+    graph = tensor.graph
+    graph.note_width(len(chosen))
+    if is_every_row(chosen, size):
         return tensor
-    return graph.op("Gather", tensor, graph.integers(rows), axis=axis)
+    return graph.op("Gather", tensor, graph.integers(chosen), axis=axis)
 
 
-def by_kind(graph: Graph, kind: Array, build: Callable[[Array], str], axis: int = 0) -> str:
-    """Build the values of each kind apart, from their positions, and put them back in order."""
+def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Tensor:
+    """Build the values of each kind apart, and put them back in order.
+
+    `build` gets the positions of one kind's values. For the kinds [1, 0, 1] it gets [1], and then [0, 2].
+    """
     order = kind.argsort(kind="stable")
-    tensors = [build(part) for part in np.split(order, runs(kind[order])[1:-1])]
-    if len(tensors) == 1:
-        return tensors[0]
-    return take(graph, graph.op("Concat", *tensors, axis=axis), len(kind), order.argsort(), axis)
+    boundaries = runs(kind[order])[1:-1]
+    parts = [build(positions) for positions in np.split(order, boundaries)]
+    if len(parts) == 1:
+        return parts[0]
+    in_order_of_kind = parts[0].graph.op("Concat", *parts, axis=axis)
+    return gather(in_order_of_kind, len(kind), order.argsort(), axis)
 
 
-def product(graph: Graph, weights: sparse.csr_array, tensor: str) -> str:
-    """`weights @ tensor` for sparse weights, in a size that follows their count."""
-    (rows, columns), counts = weights.shape, np.diff(weights.indptr)
-    graph.widest = max(graph.widest, rows)
-    if rows * columns <= DENSE_SHARE * (weights.nnz + rows) and counts.max() > 1:
-        return graph.op("MatMul", graph.constant(weights.toarray()), tensor)
-    return by_kind(graph, ceil_log2(counts.clip(1)), lambda part: _gathered(graph, weights[part], tensor))
+def product(weights: sparse.csr_array, tensor: Tensor) -> Tensor:
+    """`weights @ tensor`. ONNX has no sparse product, yet the size of this follows the number of nonzero weights."""
+    graph = tensor.graph
+    rows, columns = weights.shape
+    terms = np.diff(weights.indptr)  # In each row.
+    graph.note_width(rows)
+    is_dense = rows * columns <= DENSE_SHARE * (weights.nnz + rows)
+    if is_dense and terms.max() > 1:
+        return graph.constant(weights.toarray()) @ tensor
+    size_class = ceil_log2(terms.clip(1))
+    return by_kind(size_class, lambda positions: _product_by_gathering(weights[positions], tensor))
 
 
-def _gathered(graph: Graph, weights: sparse.csr_array, tensor: str) -> str:
-    """Rows of about equal length, padded with zeros: gather their terms, then add halves until one is left."""
-    terms = 2 ** int(ceil_log2(np.diff(weights.indptr).clip(1).max()))
-    entries, real = padded(weights.indptr, np.arange(weights.shape[0]), terms)
-    entries = np.where(real, entries, weights.nnz).ravel()
-    tensor = take(graph, tensor, weights.shape[1], np.append(weights.indices, 0)[entries])
-    tensor = graph.op("Mul", tensor, graph.constant(np.append(weights.data, 0.0)[entries, None]))
-    while terms := terms // 2:
-        tensor = graph.op("Add", *graph.many("Split", 2, tensor, axis=0))
-    return tensor
+def _product_by_gathering(weights: sparse.csr_array, tensor: Tensor) -> Tensor:
+    """The product for rows of about equal length, each padded with zeros to a power of 2.
+
+    The terms are laid out as every row's first, then every row's second, and so on. So adding the two halves of the
+    tensor halves the terms of each row. For the rows a and b:
+
+        a0 b0 a1 b1 a2 b2 a3 b3   ->   a0+a2 b0+b2 a1+a3 b1+b3   ->   a b
+    """
+    rows, columns = weights.shape
+    halvings = int(ceil_log2(np.diff(weights.indptr).clip(1).max()))
+    entries, is_real = padded(weights.indptr, np.arange(rows), length=2**halvings)
+
+    # Padding is one more entry, after the real ones: 0 times the first value.
+    entries = np.where(is_real, entries, weights.nnz).ravel()
+    sources = np.append(weights.indices, 0)[entries]
+    coefficients = np.append(weights.data, 0.0)[entries]
+
+    terms = gather(tensor, columns, sources) * tensor.graph.constant(coefficients[:, None])
+    for _ in range(halvings):
+        first, second = terms.halves(axis=0)
+        terms = first + second
+    return terms

@@ -1,30 +1,44 @@
 """The `dense` form: the layers themselves, as the chain of Gemm and Relu that verifiers and MILP tools read."""
 
-from reluc.backends.builder import Graph
+import math
+
+from scipy import sparse
+
+from reluc.backends.builder import Graph, Output, Tensor
 from reluc.network import Network
 from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array, Precision
 
-MOST_BYTES = 3 << 30
+GIB = 1 << 30
+MOST_BYTES = 3 * GIB
 
 
 def dense_weights(net: Network) -> int:
-    return sum(rows * columns for rows, columns in (matrix.shape for matrix in net.matrices))
+    """How many weights and biases the dense form stores, zeros and all."""
+    return sum(math.prod(matrix.shape) for matrix in net.matrices)
 
 
-def dense_form(net: Network, dtype: str) -> Graph:
-    graph = Graph(net.envelope.inputs, dtype)
+def dense_form(net: Network, precision: Precision) -> Graph:
+    graph = Graph(net.envelope.inputs, precision)
     size = dense_weights(net) * graph.dtype.itemsize
     if size > MOST_BYTES:
         raise Error(
-            f"the dense form of these {net.units:,} units would take {size / 2**30:,.1f} GiB, past the limit of "
-            f'{MOST_BYTES >> 30} GiB; use form="relu", which grows only with the pieces, or prune=True'
+            f"the dense form of these {net.units:,} units would take {size / GIB:,.1f} GiB, past the limit of "
+            f'{MOST_BYTES // GIB} GiB; use form="relu", which grows only with the pieces, or prune=True'
         )
-    tensor = "x"
-    for depth, (weights, bias) in enumerate(net.layers):
-        tensor = graph.op("Relu", tensor) if depth else tensor
-        stored = graph.constant(graph.rounded(weights).toarray()), graph.constant(bias)
-        # OMLT, PySCIPOpt-ML and nnenum each need one of these spelled out.
-        tensor = graph.op("Gemm", tensor, *stored, alpha=1.0, beta=1.0, transB=1)
-    graph.widest = max([graph.inputs, net.envelope.size, *net.widths])
-    graph.output("y", tensor, [net.envelope.size])
+    *hidden_layers, output_layer = net.layers
+    values = graph.x
+    for weights, bias in hidden_layers:
+        values = graph.op("Relu", _affine(values, weights, bias))
+    y = _affine(values, *output_layer)
+    graph.add_output(Output("y", (net.envelope.size,), graph.dtype), y)
     return graph
+
+
+def _affine(values: Tensor, weights: sparse.csr_array, bias: Array) -> Tensor:
+    """`values @ weights.T + bias`."""
+    graph = values.graph
+    graph.note_width(len(bias))
+    matrix = graph.constant(graph.rounded(weights).toarray())  # Rounding first spares a dense float64 copy.
+    # Some of these attributes only state a default. But OMLT, PySCIPOpt-ML and nnenum each need one spelled out.
+    return graph.op("Gemm", values, matrix, graph.constant(bias), alpha=1.0, beta=1.0, transB=1)

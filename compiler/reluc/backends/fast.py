@@ -1,131 +1,150 @@
-"""The `fast` form: the plan in whichever standard operators run it quickest."""
+"""The `fast` form: the plan in whichever standard operators run it quickest.
 
-from typing import Any
+Its *body* maps points to outputs, mostly by running the plan's stages on `OnnxOps`. For a GPU the file is just that
+body, with no control flow. For a CPU the file holds it twice, and an If chooses by the number of points:
 
-import numpy as np
-from onnx.numpy_helper import from_array
+    if there are few points:  body(x)
+    else:                     body(block) for each block of x
+"""
 
-from reluc.backends.builder import Graph, value_info
-from reluc.backends.lookup import Lookups
-from reluc.backends.ops import OnnxOps, Tensor
+from reluc.backends.blocks import in_blocks
+from reluc.backends.builder import INT64, Graph, Output, Tensor
+from reluc.backends.lookup import head_lookup
+from reluc.backends.ops import OnnxOps
+from reluc.options import Target
+from reluc_models.expr.algebra import MAX
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_models.ir.to_plan import to_plan
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.cpu.limits import can_index
-from reluc_runtime.staged.ops import Want
+from reluc_runtime.base.types import Precision
+from reluc_runtime.plan import Plan
+from reluc_runtime.staged.ops import Result, Want
 from reluc_runtime.staged.stages import Stages
 
-BLOCK_BYTES = 1 << 23  # What a block of rows holds at once on a CPU: it should stay in the last-level cache.
-FEW_VALUES = 1 << 18  # A batch with no more needs no blocks.
-LEAST_ROWS = 32
+BLOCK_BYTES = 1 << 23  # What a block of points holds at once on a CPU: it should stay in the last-level cache.
+LEAST_BLOCK_ROWS = 32
+FEW_VALUES = 1 << 18  # A batch that holds no more needs no blocks.
 CPU_COLUMNS = 512  # With more rows than columns, a thread reduces the same rows that it has just computed.
-CPU_SLAB, GPU_SLAB = 1 << 16, 1 << 12  # Pieces in one product. On a GPU this is what bounds the memory for a point.
+
+# The most pieces in one product. On a GPU this is what bounds the memory for a point.
+CPU_SLAB = 1 << 16
+GPU_SLAB = 1 << 12
 
 
-class _Writer:
-    def __init__(self, program: Program, box: Box, dtype: str, target: str, want: Want) -> None:
-        self.graph, self.want = Graph(program.inputs, dtype), want
-        self.ops, slab = OnnxOps(self.graph), CPU_SLAB if target == "cpu" else GPU_SLAB
+def fast_form(program: Program, box: Box, precision: Precision, target: Target, want: Want) -> Graph:
+    """The graph of a program, with the outputs `y` and whichever of `winner` and `gradient` are wanted."""
+    graph = Graph(program.inputs, precision)
+    body = _Body(graph, simplify(program), box, target, want)
+    if target == "gpu":
+        results = body.write(graph.x)
+        graph.widest = body.width
+    else:
+        results = _whole_or_in_blocks(graph, body)
+        graph.widest = graph.inputs  # The file bounds its own memory.
+    for output, result in zip(body.outputs, results):
+        graph.add_output(output, result)
+    return graph
+
+
+def _whole_or_in_blocks(graph: Graph, body: "_Body") -> list[Tensor]:
+    """The If of a file for a CPU. Blocks would only add to the time for a few points."""
+    block_rows = max(LEAST_BLOCK_ROWS, BLOCK_BYTES // (body.width * graph.dtype.itemsize))
+    for_many = graph.subgraph([], lambda: in_blocks(graph, body.write, body.outputs, block_rows), body.outputs)
+    for_few = graph.subgraph([], lambda: body.write(graph.x), body.outputs)
+    many_points = 2 + FEW_VALUES // (body.width + len(body.plan.head.b))  # One point always counts as few.
+    is_few = graph.op("Less", graph.op("Size", graph.x), graph.integers(graph.inputs * many_points))
+    return graph.node("If", [is_few], len(body.outputs), then_branch=for_few, else_branch=for_many)
+
+
+class _Body:
+    """The nodes that lead from some points to their outputs. Written twice, they store the plan's arrays once."""
+
+    def __init__(self, graph: Graph, program: Program, box: Box, target: Target, want: Want) -> None:
+        slab = CPU_SLAB if target == "cpu" else GPU_SLAB
         plan = to_plan(program, slab)
         if want.winner and plan.no_winner:
             raise Error(plan.no_winner)
+        self.graph = graph
+        self.plan = plan
+        self.want = want
         self.stages = Stages(plan, slab)
-        indexable = target == "cpu" and box.bounded and can_index(plan.head)
-        lookups = Lookups(plan.head, box, self.graph.dtype) if indexable else None
-        self.lookups = lookups if lookups and lookups.pays else None
-        k, d = len(plan.outputs), plan.inputs
-        self.outputs: dict[str, tuple[list[int], Any]] = {"y": ([k], dtype)}
-        self.outputs |= {"winner": ([k], np.int64)} if want.winner else {}
-        self.outputs |= {"gradient": ([k, d], dtype)} if want.gradient else {}
-        self.plain = plan.sign and not any(want) and not self.lookups
-        columns = CPU_COLUMNS if self.plain and target == "cpu" else slab
-        table = self.lookups.longest * (d + 3) if self.lookups else min(columns, len(plan.head.b))
-        self.width = table + d + self.stages.size(want)
+        self.outputs = _outputs(graph, plan, want)
+        self.lookup = head_lookup(plan.head, box, graph.dtype) if target == "cpu" else None
+        # A plain max or min of pieces, whose values alone are wanted, needs none of the stages.
+        self.is_plain = plan.sign != 0 and want.only_values and self.lookup is None
 
-    def body(self, X: Tensor, ones: Tensor | None = None) -> list[Tensor]:
-        """The outputs for the points X. Given a column of `ones`, the products take the bias in."""
-        self.ops.homogeneous = ones and X.then("Concat", ones, axis=1)
-        ops, stages, plan, graph = self.ops, self.stages, self.stages.plan, self.graph
-        if self.plain:
-            return [self.plain_body(X)]
-        want = Want(any(self.want) and plan.no_winner is None, self.want.gradient)
-        head = (self.lookups or stages).head(ops, X, want)
-        result = stages.run(ops, X, want, head)
-        y = ops.apply("permute_dims", result.value, (1, 0))
-        if not plan.sign:  # ReduceMax may drop a NaN, and an output need not use the input that holds one.
-            y += ops.zeros(X)
-            if self.lookups:
-                y += ops.apply("sum", head.value * graph.constant(0.0), axis=0).reshape((-1, 1))
+        if self.lookup is not None:
+            head_width = self.lookup.width
+        elif self.is_plain and target == "cpu":
+            head_width = min(CPU_COLUMNS, len(plan.head.b))
+        else:
+            head_width = min(slab, len(plan.head.b))
+        self.width = plan.inputs + head_width + self.stages.size(want)  # About the values held for each point.
+
+    def write(self, X: Tensor, x_and_one: Tensor | None = None) -> list[Tensor]:
+        """The outputs for the points X. For `x_and_one`, see OnnxOps."""
+        ops = OnnxOps(self.graph, x_and_one)
+        if self.is_plain:
+            return [self._plain(ops, X)]
+
+        # At a tie the gradient is the winner's, so the stages find winners for that too.
+        finds_winners = not self.want.only_values and self.plan.no_winner is None
+        want = Want(winner=finds_winners, gradient=self.want.gradient)
+        head = self.stages.head(ops, X, want) if self.lookup is None else self.lookup.head(ops, X, want)
+        result = self.stages.run(ops, X, want, head)
+
+        # The stages put the outputs first and the points second. A file has them the other way round.
+        y = self._with_nan(ops, result.value.transpose(), X, head)
         outputs = [y]
         if self.want.winner:
-            outputs.append(
-                y.then("Equal", y).then("Where", ops.apply("permute_dims", result.winner, (1, 0)), graph.integers(-1))
-            )
+            is_number = ops.equal(y, y)
+            outputs.append(ops.where(is_number, result.winner.transpose(), self.graph.integers(-1)))
         if self.want.gradient:
-            missing = (y * graph.constant(0.0)).reshape((-1, len(plan.outputs), 1))
-            outputs.append(ops.apply("permute_dims", result.gradient, (1, 0, 2)) + missing)
+            zeros_or_nan = (y * self.graph.constant(0.0)).reshape((-1, len(self.plan.outputs), 1))
+            outputs.append(result.gradient.transpose((1, 0, 2)) + zeros_or_nan)
         return outputs
 
-    def plain_body(self, X: Tensor) -> Tensor:
+    def _with_nan(self, ops: OnnxOps, y: Tensor, X: Tensor, head: Result[Tensor]) -> Tensor:
+        """`y`, but NaN for each point that is not finite, or that the lookup does not cover.
+
+        A tail can hide those: ReduceMax may drop a NaN, and an output need not use the input that holds one.
+        """
+        if self.plan.sign != 0:  # A plain max or min: one product reads every input, and no tail reduces it again.
+            return y
+        y = y + ops.zeros_or_nan(X)
+        if self.lookup is not None:
+            y = y + ops.sum(head.value * self.graph.constant(0.0), axis=0).reshape((-1, 1))
+        return y
+
+    def _plain(self, ops: OnnxOps, X: Tensor) -> Tensor:
         """A plain max or min, in as few nodes as can be: each one counts when there is one point."""
-        ops, integers, weights = self.ops, self.graph.integers, self.stages.slabs[0].weights
-        if ops.homogeneous and weights.shape[1] > CPU_COLUMNS:
-            ends = [([part.start], [part.stop], [1]) for part in batches(weights.shape[1], CPU_COLUMNS)]
-            parts = [ops.constant(weights).then("Slice", *map(integers, end)) for end in ends]
-            tables = [ops.homogeneous.then("MatMul", part) for part in parts]
-        else:
-            tables = [ops.table(X, weights)]
-        first, *others = (ops.apply("max", table, axis=1, keepdims=True) for table in tables)
-        y = first.then("Max", *others) if others else first
-        return y if self.stages.plan.sign > 0 else y.then("Neg")
+        tops = [ops.max(table, axis=1, keepdims=True) for table in self._plain_tables(ops, X)]
+        top = tops[0] if len(tops) == 1 else self.graph.op("Max", *tops)
+        return top if self.plan.sign == MAX else -top
 
-    def subgraph(self, inputs: list[Any], build: Any) -> Any:
-        return self.graph.subgraph(inputs, lambda: [tensor.name for tensor in build()], self.outputs.values())
-
-    def in_blocks(self, X: Tensor, most: int) -> list[Tensor]:
-        """The outputs by a Scan over equal blocks of rows. The last overlaps the one before, so x needs no padding."""
-        graph, integers = self.graph, self.graph.integers
-        count = X.then("Shape").then("Gather", integers([0]))
-        blocks = (count + integers([most - 1])) / integers([most])
-        rows = (count + blocks - integers([1])) / blocks
-        end = blocks * rows
-        starts = Tensor(graph, integers(0)).then("Range", end.reshape(()), rows.reshape(())).then("Min", count - rows)
-        ones = rows.then("Concat", integers([1]), axis=0).then(
-            "ConstantOfShape", value=from_array(np.ones(1, graph.dtype))
-        )
-        start = Tensor(graph, graph.name("start"))
-
-        def body() -> list[Tensor]:
-            return self.body(X.then("Slice", start, start + rows, integers([0])), ones)
-
-        scanned = self.subgraph([value_info(start.name, np.int64, [1])], body)
-        stacked = graph.many("Scan", len(self.outputs), starts.reshape((-1, 1)).name, body=scanned, num_scan_inputs=1)
-        parts: list[Any] = [(integers([0]), end - rows), (end - rows + end - count, end)]
-        results = [
-            Tensor(graph, name).reshape((-1, *shape)) for name, (shape, _) in zip(stacked, self.outputs.values())
+    def _plain_tables(self, ops: OnnxOps, X: Tensor) -> list[Tensor]:
+        """The values of all the pieces. In a block of points they come as tables of at most CPU_COLUMNS."""
+        graph = self.graph
+        weights = self.stages.slabs[0].weights
+        pieces = weights.shape[1]
+        if ops.x_and_one is None or pieces <= CPU_COLUMNS:
+            return [ops.table(X, weights)]
+        stored = ops.constant(weights)
+        parts = [
+            stored.slice(graph.integers([columns.start]), graph.integers([columns.stop]), axis=1)
+            for columns in batches(pieces, CPU_COLUMNS)
         ]
-        return [
-            self.ops.apply("concat", [y.then("Slice", *part, integers([0])) for part in parts], axis=0) for y in results
-        ]
+        return [ops.x_and_one @ part for part in parts]
 
 
-def fast_form(program: Program, box: Box, dtype: str, target: str, want: Want) -> Graph:
-    writer = _Writer(simplify(program), box, dtype, target, want)
-    graph, X = writer.graph, Tensor(writer.graph, "x")
-    if target == "gpu":
-        results = [tensor.name for tensor in writer.body(X)]
-        graph.widest = writer.width
-    else:
-        rows = max(LEAST_ROWS, BLOCK_BYTES // (writer.width * graph.dtype.itemsize))
-        many = writer.subgraph([], lambda: writer.in_blocks(X, rows))
-        few = writer.subgraph([], lambda: writer.body(X))
-        few_rows = 2 + FEW_VALUES // (writer.width + len(writer.stages.plan.head.b))
-        is_few = X.then("Size").then("Less", graph.integers(graph.inputs * few_rows))
-        results = graph.many("If", len(writer.outputs), is_few.name, then_branch=few, else_branch=many)
-        graph.widest = graph.inputs  # The file bounds its own memory.
-    for result, (name, (shape, kind)) in zip(results, writer.outputs.items()):
-        graph.output(name, result, shape, kind)
-    return graph
+def _outputs(graph: Graph, plan: Plan, want: Want) -> list[Output]:
+    size = len(plan.outputs)
+    outputs = [Output("y", (size,), graph.dtype)]
+    if want.winner:
+        outputs.append(Output("winner", (size,), INT64))
+    if want.gradient:
+        outputs.append(Output("gradient", (size, plan.inputs), graph.dtype))
+    return outputs

@@ -1,59 +1,142 @@
-"""The cell index inside an ONNX graph: find the point's cell, gather its few pieces, and take their max."""
+"""The cell index inside an ONNX graph: find the point's cell, gather its few pieces, and take their max.
+
+The runtime's grid (cpu/grid.py) lists, for each cell of a box, the pieces that can win in it. A graph cannot loop over
+lists of different lengths, so here each list is padded to the longest.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from onnx import TensorProto
 
-from reluc.backends.ops import OnnxOps, Tensor
+from reluc.backends.builder import Tensor
+from reluc.backends.ops import OnnxOps
 from reluc_runtime.base.box import SLACK, Box
 from reluc_runtime.base.ragged import padded
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.limits import can_index
 from reluc_runtime.plan import Head
 from reluc_runtime.staged.ops import Result, Want
 
-MOST_BYTES = 24 << 20
+if TYPE_CHECKING:
+    from reluc_runtime.cpu.grid import Grid
+
+MOST_BYTES = 24 << 20  # For the lists of all the groups.
+ROW_TYPE = np.dtype(np.int32)  # Of a list's entries.
 LEAST_GAIN = 40  # Gathering a piece costs about this many times what scanning one does.
+WORTHWHILE = 0.9  # A finer grid is worth its size if it cuts the longest list to less than this share.
 
 
-class Lookup:
-    """One group's grid as a rectangular table, a row of piece numbers for each cell."""
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The grid of one group. A point's position in it is `floor((x - lo) * scale)`, and its cell that `@ strides`."""
 
-    def __init__(self, head: Head, group: int, box: Box, dtype: np.dtype) -> None:
-        from reluc_runtime.cpu.grid import Grid
+    lo: Array
+    scale: Array
+    shape: Array  # The cells along each axis.
+    strides: Array  # [inputs, 1]
+    candidates: Array  # [cells, length]: the rows of the head that can win in each cell.
 
-        rows, d = slice(*head.offsets[group : group + 2]), len(box.lo)
-        grid = best = Grid.whole(head.A[rows].astype(dtype), head.b[rows], box.lo - 2 * SLACK, box.hi + 2 * SLACK)
-        self.longest = len(grid.members)
-        while grid.can_refine(MOST_BYTES):
-            grid = grid.refined()
-            longest = int(np.diff(grid.offsets).max())
-            if longest < 0.9 * self.longest and 4 * grid.cells * longest <= MOST_BYTES // head.groups:
-                best, self.longest = grid, longest
-        self.table = (rows.start + best.members[padded(best.offsets, np.arange(best.cells))[0].T]).astype(np.int32)
-        self.lo, self.scale, self.shape = best.lo[:d], best.scale[:d], best.shape[:d]
-        self.strides = np.append(np.cumprod(self.shape[:0:-1])[::-1], 1.0)[:, None]
+    @property
+    def length(self) -> int:
+        return self.candidates.shape[1]
 
 
-class Lookups:
-    """The head by lookup. Its values are NaN outside the box."""
+@dataclass(frozen=True, eq=False)
+class HeadLookup:
+    """A head by lookup. Its values are NaN outside the box."""
 
-    def __init__(self, head: Head, box: Box, dtype: np.dtype) -> None:
-        self.groups = [Lookup(head, group, box, dtype) for group in range(head.groups)]
-        self.pieces = np.column_stack([head.A, head.b])
-        self.longest = sum(group.longest for group in self.groups)
-        self.pays = self.longest * LEAST_GAIN <= len(head.b)
+    groups: list[Cells]
+    pieces: Array  # For each row of the head, the slopes and then the bias.
 
-    def head(self, ops: OnnxOps, X: Tensor, want: Want) -> Result:
-        graph, values, winners = ops.graph, [], []
-        x = ops.homogeneous or X.then("Pad", graph.integers([0, 0, 0, 1]), graph.constant(1.0))
-        zero, x = graph.constant(0.0), x.reshape((-1, graph.inputs + 1, 1))
-        for group in self.groups:
-            position = ((X - ops.constant(group.lo)) * ops.constant(group.scale)).then("Floor")
-            inside = position.then("GreaterOrEqual", zero).then("And", position.then("Less", ops.constant(group.shape)))
-            cell = inside.then("Where", position, zero).then("MatMul", ops.constant(group.strides))
-            rows = ops.apply("take", ops.constant(group.table), cell.then("Cast", to=TensorProto.INT64).reshape((-1,)))
-            table = ops.apply("take", ops.constant(self.pieces), rows).then("MatMul", x).reshape((-1, group.longest))
-            outside = ops.apply("sum", inside.then("Where", zero, graph.constant(np.nan)), axis=1)
-            values.append((ops.apply("max", table, axis=1) + outside).reshape((1, -1)))
-            if any(want):
-                row = rows.then("GatherElements", ops.apply("argmax", table, axis=1, keepdims=True), axis=1)
-                winners.append(row.then("Cast", to=TensorProto.INT64).reshape((1, -1)))
-        return Result(*(ops.apply("concat", parts, axis=0) if parts else None for parts in (values, winners)))
+    @property
+    def candidates(self) -> int:
+        """How many pieces are gathered for each point."""
+        return sum(cells.length for cells in self.groups)
+
+    @property
+    def width(self) -> int:
+        """The values held for each point: each candidate's slopes and bias, its row and its value."""
+        return self.candidates * (self.pieces.shape[1] + 2)
+
+    def head(self, ops: OnnxOps, X: Tensor, want: Want) -> Result[Tensor]:
+        """What `Stages.head` gives."""
+        graph = ops.graph
+        x_and_one = ops.x_and_one
+        if x_and_one is None:
+            x_and_one = graph.op("Pad", X, graph.integers([0, 0, 0, 1]), graph.constant(1.0))
+        zero = graph.constant(0.0)
+        as_columns = x_and_one.reshape((-1, graph.inputs + 1, 1))
+
+        values = []
+        winners = []
+        for cells in self.groups:
+            rows, is_inside = _find_candidates(ops, cells, X, zero)
+            pieces = graph.op("Gather", ops.constant(self.pieces), rows)  # [N, length, inputs + 1]
+            table = (pieces @ as_columns).reshape((-1, cells.length))
+            zero_or_nan = ops.sum(ops.where(is_inside, zero, graph.constant(np.nan)), axis=1)
+            values.append((ops.max(table, axis=1) + zero_or_nan).reshape((1, -1)))
+            if not want.only_values:
+                best = ops.argmax(table, axis=1, keepdims=True)
+                winning_row = graph.op("GatherElements", rows, best, axis=1)
+                winners.append(winning_row.as_integers().reshape((1, -1)))
+        return Result(value=ops.concat(values), winner=ops.concat(winners) if winners else None)
+
+
+def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows that can win at each point, as [N, length]; and which of its inputs are in the grid, as [N, inputs]."""
+    graph = ops.graph
+    position = graph.op("Floor", (X - ops.constant(cells.lo)) * ops.constant(cells.scale))
+    is_past_start = graph.op("GreaterOrEqual", position, zero)
+    is_before_end = graph.op("Less", position, ops.constant(cells.shape))
+    is_inside = graph.op("And", is_past_start, is_before_end)
+    # A point outside gets some cell all the same, since Gather fails on an index that is out of range.
+    cell = ops.where(is_inside, position, zero) @ ops.constant(cells.strides)
+    rows = graph.op("Gather", ops.constant(cells.candidates), cell.as_integers().reshape((-1,)))
+    return rows, is_inside
+
+
+def head_lookup(head: Head, box: Box, dtype: np.dtype) -> HeadLookup | None:
+    """The lookup for a head on a box; or None, if there is none that beats a scan of all the pieces."""
+    if not (box.bounded and can_index(head)):
+        return None
+    groups = [_cells(head, group, box, dtype) for group in range(head.groups)]
+    lookup = HeadLookup(groups, pieces=np.column_stack([head.A, head.b]))
+    return lookup if lookup.candidates * LEAST_GAIN <= len(head.b) else None
+
+
+def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
+    from reluc_runtime.cpu.grid import Grid  # It loads numba, which takes a while.
+
+    inputs = len(box.lo)
+    rows = slice(head.offsets[group], head.offsets[group + 1])
+    margin = 2 * SLACK  # The grid also covers the points that count as in the box without quite being so.
+    one_cell = Grid.whole(head.A[rows].astype(dtype), head.b[rows], box.lo - margin, box.hi + margin)
+    grid = _best_refinement(one_cell, most_table_bytes=MOST_BYTES // head.groups)
+
+    entries, _ = padded(grid.offsets, np.arange(grid.cells))
+    shape = grid.shape[:inputs]
+    strides = [shape[axis + 1 :].prod() for axis in range(inputs)]  # The cells are in row-major order.
+    return Cells(
+        lo=grid.lo[:inputs],
+        scale=grid.scale[:inputs],
+        shape=shape,
+        strides=np.array(strides)[:, None],
+        candidates=(rows.start + grid.members[entries.T]).astype(ROW_TYPE),
+    )
+
+
+def _best_refinement(grid: "Grid", most_table_bytes: int) -> "Grid":
+    """Refine a grid as far as it goes, and keep the last step that was worthwhile and whose padded lists fit."""
+    best = grid
+    while grid.can_refine(MOST_BYTES):
+        grid = grid.refined()
+        longest = _longest_list(grid)
+        fits = grid.cells * longest * ROW_TYPE.itemsize <= most_table_bytes
+        if fits and longest < WORTHWHILE * _longest_list(best):
+            best = grid
+    return best
+
+
+def _longest_list(grid: "Grid") -> int:
+    return int(np.diff(grid.offsets).max())

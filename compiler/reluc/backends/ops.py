@@ -1,99 +1,84 @@
 """The runtime's array operations as ONNX nodes: running a plan's stages on these writes its graph."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from onnx import TensorProto
+from scipy import sparse
 
-from reluc.backends.builder import Graph
-from reluc.backends.columns import product
+from reluc.backends import columns
+from reluc.backends.builder import Graph, Tensor
 from reluc_runtime.base.types import Array
 
-OPERATORS = {
-    "argmax": "ArgMax",
-    "argmin": "ArgMin",
-    "concat": "Concat",
-    "exp": "Exp",
-    "log": "Log",
-    "matmul": "MatMul",
-    "max": "ReduceMax",
-    "min": "ReduceMin",
-    "permute_dims": "Transpose",
-    "sum": "ReduceSum",
-    "take": "Gather",
-    "where": "Where",
-}
 
-
-class Tensor:
-    def __init__(self, graph: Graph, name: str) -> None:
-        self.graph, self.name = graph, name
-
-    def then(self, op: str, *others: "Tensor | str", **attributes: Any) -> "Tensor":
-        names = (other if isinstance(other, str) else other.name for other in others)
-        return Tensor(self.graph, self.graph.op(op, self.name, *names, **attributes))
-
-    def __add__(self, other: "Tensor | str") -> "Tensor":
-        return self.then("Add", other)
-
-    def __sub__(self, other: "Tensor | str") -> "Tensor":
-        return self.then("Sub", other)
-
-    def __mul__(self, other: "Tensor | str") -> "Tensor":
-        return self.then("Mul", other)
-
-    def __truediv__(self, other: "Tensor | str") -> "Tensor":
-        return self.then("Div", other)
-
-    def __eq__(self, other: Any) -> Any:
-        return self.then("Equal", other)
-
-    def reshape(self, shape: tuple[int, ...]) -> "Tensor":
-        return self.then("Reshape", self.graph.integers(shape))
-
-
+@dataclass(frozen=True, eq=False)
 class OnnxOps:
-    """With `homogeneous`, which is (X, 1), a table is one product. Gemm needs a further pass to spread the bias."""
+    """`Ops` for the tensors of one graph."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.homogeneous: Tensor | None = None
-        self._constants: dict[int, Tensor] = {}
+    graph: Graph
+    # The points with a column of ones after them, if the caller has that. A table is then one product, whereas Gemm
+    # needs a further pass to spread the bias.
+    x_and_one: Tensor | None = None
 
     def constant(self, array: Array) -> Tensor:
-        if id(array) not in self._constants:
-            name = self.graph.constant(array, None if array.dtype.kind == "f" else array.dtype)
-            self._constants[id(array)] = Tensor(self.graph, name)
-        return self._constants[id(array)]
+        return self.graph.shared_constant(array)
 
-    def apply(self, name: str, *args: Any, **options: Any) -> Tensor:
-        if name == "permute_dims":
-            args, options = args[:1], {"perm": args[1]}
-        elif name in ("max", "min", "sum", "argmax", "argmin"):
-            axis, options = options["axis"], {"keepdims": int(options.get("keepdims", False))}
-            args += (self.graph.integers([axis]),) if name == "sum" else ()
-            options |= {"axes": [axis]} if name in ("max", "min") else {} if name == "sum" else {"axis": axis}
-        first, *others = args[0] if name == "concat" else args
-        return first.then(OPERATORS[name], *others, **options)
+    def zeros_or_nan(self, X: Tensor) -> Tensor:
+        """A column, [N, 1], with 0 for each finite point and NaN for any other."""
+        return self.sum(X * self.graph.constant(0.0), axis=1, keepdims=True)
 
-    def product(self, weights: Any, values: Tensor) -> Tensor:
-        return Tensor(self.graph, product(self.graph, weights, values.name))
+    def for_each_point(self, constant: Array, X: Tensor) -> Tensor:
+        # Adding a zero for each point repeats the constant, with no need to ask for the number of points.
+        zeros = self.zeros_or_nan(X).reshape((1, -1) if constant.ndim == 2 else (1, -1, 1))
+        if constant.dtype.kind != "f":
+            zeros = zeros.as_integers()
+        return zeros + self.constant(constant)
 
     def table(self, X: Tensor, weights: Array) -> Tensor:
-        if self.homogeneous:
-            return self.homogeneous.then("MatMul", self.constant(weights))
-        # The runtime folds these slices when it loads the file, which then holds the weights only once.
-        integers = self.graph.integers
-        parts = (
-            self.constant(weights).then("Slice", integers([a]), integers([b])) for a, b in ((0, -1), (-1, len(weights)))
-        )
-        return X.then("Gemm", *parts)
+        graph = self.graph
+        stored = self.constant(weights)
+        if self.x_and_one is not None:
+            return self.x_and_one @ stored
+        # The runtime takes these slices when it loads the file, which then holds the weights only once.
+        slopes = graph.op("Slice", stored, graph.integers([0]), graph.integers([-1]))
+        bias = graph.op("Slice", stored, graph.integers([-1]), graph.integers([len(weights)]))
+        return graph.op("Gemm", X, slopes, bias)
 
-    def zeros(self, X: Tensor) -> Tensor:
-        """[N, 1]: NaN for a point that is not finite, else 0."""
-        return self.apply("sum", X * self.graph.constant(0.0), axis=1, keepdims=True)
+    def product(self, weights: sparse.csr_array, values: Tensor) -> Tensor:
+        return columns.product(weights, values)
 
-    def broadcast(self, constant: Array, X: Tensor) -> Tensor:
-        zeros = self.zeros(X).reshape((1, -1, 1)[: constant.ndim])
-        return (zeros if constant.dtype.kind == "f" else zeros.then("Cast", to=TensorProto.INT64)) + self.constant(
-            constant
-        )
+    def take(self, values: Tensor, rows: Tensor) -> Tensor:
+        return self.graph.op("Gather", values, rows, axis=0)
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.graph.op("Concat", *parts, axis=0)
+
+    def transpose(self, values: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return values.transpose(axes)
+
+    def max(self, values: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+        return self.graph.op("ReduceMax", values, axes=[axis], keepdims=int(keepdims))
+
+    def min(self, values: Tensor, axis: int) -> Tensor:
+        return self.graph.op("ReduceMin", values, axes=[axis], keepdims=0)
+
+    def sum(self, values: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+        # In our opset this reduction alone takes its axes as an input.
+        return self.graph.op("ReduceSum", values, self.graph.integers([axis]), keepdims=int(keepdims))
+
+    def argmax(self, values: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+        return self.graph.op("ArgMax", values, axis=axis, keepdims=int(keepdims))
+
+    def argmin(self, values: Tensor, axis: int) -> Tensor:
+        return self.graph.op("ArgMin", values, axis=axis, keepdims=0)
+
+    def exp(self, values: Tensor) -> Tensor:
+        return self.graph.op("Exp", values)
+
+    def log(self, values: Tensor) -> Tensor:
+        return self.graph.op("Log", values)
+
+    def equal(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.graph.op("Equal", left, right)
+
+    def where(self, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+        return self.graph.op("Where", condition, if_true, if_false)

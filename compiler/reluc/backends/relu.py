@@ -1,125 +1,197 @@
-"""The `relu` form: the trees with skip connections, in linear operators and Relu.
+"""The `relu` form: the trees as they are, with skip connections, in linear operators and Relu.
 
-A tree is written from the root down. Past a certain width u and v are computed apart, as separate slabs of pieces,
-so that the runtime finishes one slab while it is in the cache and copies nothing.
+Each comparison is `v + Relu(u - v)`. One tensor holds many values, so a few nodes make many comparisons.
+
+A tree is written from the root down. To get some comparisons we get their operands, which are mostly comparisons too,
+and so on down to the pieces. So most values are computed *on demand*, in just the order in which their user needs
+them, and nothing has to be gathered. The other values are *stored*: each is computed once, in a tensor with the rest
+of its step, and gathered from there.
+
+Near the root, u and v are computed as one tensor and then split, which keeps the nodes few. Past a certain width, the
+*slab*, they are computed apart. The runtime then finishes one slab while it is in the cache, and copies nothing.
 """
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from reluc.backends.builder import Graph
-from reluc.backends.columns import by_kind, product, take
+from reluc.backends.builder import Graph, Output, Tensor
+from reluc.backends.columns import by_kind, gather, product
 from reluc.lower.trees import Trees, operands
 from reluc_models.ir.program import Program
-from reluc_runtime.base.types import Array
-from reluc_runtime.staged.routing import Homes
+from reluc_runtime.base.types import Array, Precision
+from reluc_runtime.staged.routing import NOWHERE, Locations
 
-SLABS = 32
-MANY_INPUTS = 16
-MOST_NESTED = 32  # Comparisons that are computed on demand, one inside another.
+SLABS = 32  # About how many slabs the pieces are cut into.
+MANY_INPUTS = 16  # With so many, the widest part of the trees is quicker with the points first.
+MOST_NESTED = 32  # Comparisons that are computed on demand, one inside another. It bounds the recursion here.
+
+# The kinds of value that are not stored. The kind of a stored value is the number of its tensor, from 0 up.
+COMPARISON = -2
+SUM = -1
 
 
-class _Values:
-    """A program's values as tensors of shape [values, N]."""
+def relu_form(trees: Trees, precision: Precision) -> Graph:
+    program = trees.program
+    graph = Graph(program.inputs, precision)
+    writer = _writer(graph, program)
+    is_stored = _stored_values(trees)
+    for step in program.steps:
+        values = step.values.start + is_stored[step.values].nonzero()[0]
+        if len(values):
+            writer.store(values)
+    y = writer.fetch(program.outputs).transpose()
+    graph.add_output(Output("y", (len(program.outputs),), graph.dtype), y)
+    return graph
 
-    axis = 0
 
-    def __init__(self, graph: Graph, program: Program, slab: int) -> None:
-        self.graph, self.program, self.slab = graph, program, slab
-        self.homes = Homes(program.size)
-        self.tensors: list[str] = []
-        self.slabs: _Slabs | None = None
+def _stored_values(trees: Trees) -> Array:
+    """Which values are stored. The others are constants, or are used by one comparison and by nothing else."""
+    program = trees.program
+    is_shared = (program.uses != 1) & ~program.is_constant
+    ends_nesting = program.is_max & (trees.level % MOST_NESTED == 0)
+    is_stored = is_shared | ends_nesting
+    is_stored[program.links.source[~program.is_member]] = True  # The terms of sums.
+    is_stored[program.outputs] = True
+    return is_stored
 
-    def store(self, ids: Array) -> None:
-        self.tensors.append(self.fetch(ids))
-        self.homes.add(ids)
 
-    def fetch(self, ids: Array) -> str:
-        """The values, gathered from where they are stored or else computed now."""
+def _writer(graph: Graph, program: Program) -> "_Writer":
+    """Choose the width of a slab, and whether the widest part of the trees has the points first."""
+    pieces = int(program.is_piece.sum())
+    slab = max(1, pieces // SLABS)
+    slopes_are_dense = 2 * program.leaf.nnz > pieces * program.inputs
+    if program.inputs < MANY_INPUTS or not slopes_are_dense:
+        return _Writer(program, _ValuesFirst(graph), slab)
+    slab = max(slab, MANY_INPUTS)
+    return _Writer(program, _ValuesFirst(graph), slab, wide_writer=_Writer(program, _PointsFirst(graph), slab))
 
-        def build(positions: Array) -> str:
-            part = ids[positions]
-            if (home := self.homes.home[part[0]]) >= 0:
-                return take(self.graph, self.tensors[home], self.homes.sizes[home], self.homes.row[part])
-            return self.maxima(part) if self.program.is_max[part[0]] else self.sums(part)
 
-        home = self.homes.home[ids]
-        return by_kind(self.graph, np.where(home < 0, -1 - self.program.is_max[ids], home), build, self.axis)
+@dataclass(eq=False)
+class _ValuesFirst:
+    """The usual layout of a tensor, [values, N]; see columns.py."""
 
-    def maxima(self, ids: Array) -> str:
-        graph, program = self.graph, self.program
-        if self.slabs and 2 * len(ids) > self.slab and not self.tensors:
-            return graph.op("Transpose", self.slabs.maxima(ids), perm=[1, 0])
-        u, v = operands(program, ids)
-        if program.is_constant[v].all():
-            return self.shifted(graph.op("Relu", self.shifted(self.fetch(u), -program.bias[v])), program.bias[v])
-        if program.is_piece[u].all() and program.is_piece[v].all():
-            carried = program.leaf[v]
-            excess = graph.op("Relu", self.leaves(program.leaf[u] - carried))
-            return graph.op("Add", self.leaves(carried), excess)
-        if 2 * len(ids) <= self.slab and program.is_max[u].any() and program.is_max[v].any():
-            first, second = graph.many("Split", 2, self.fetch(np.append(u, v)), axis=self.axis)
-        else:
-            first, second = self.fetch(u), self.fetch(v)
-        return graph.op("Add", second, graph.op("Relu", graph.op("Sub", first, second)))
-
-    def sums(self, ids: Array) -> str:
-        program = self.program
-        if program.is_piece[ids].all():
-            return self.leaves(program.leaf[ids])
-        sources, weights = program.link_matrix(ids)
-        tensor = product(self.graph, weights, self.fetch(sources))
-        if program.has_slope[ids].any():
-            return self.graph.op("Add", tensor, self.leaves(program.leaf[ids]))
-        return self.shifted(tensor, program.bias[ids])
-
-    def shifted(self, tensor: str, bias: Array) -> str:
-        if not bias.any():
-            return tensor
-        return self.graph.op("Add", tensor, self.graph.constant(np.expand_dims(bias, 1 - self.axis)))
+    graph: Graph
+    axis = 0  # The one that the values lie along.
 
     @functools.cached_property
-    def homogeneous(self) -> str:
-        """(1, x), so that one product adds the bias too."""
+    def one_and_x(self) -> Tensor:
+        """(1, x), so that one product adds the bias too. The ones are 0 * x[0] + 1, which takes no other operator."""
         graph = self.graph
-        x = graph.op("Transpose", "x", perm=[1, 0])
-        zeros = graph.op("Mul", take(graph, x, graph.inputs, np.zeros(1, int)), graph.constant([[0.0]]))
-        return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), x, axis=0)
+        x = graph.x.transpose()
+        zeros = gather(x, graph.inputs, np.array([0])) * graph.constant([[0.0]])
+        return graph.op("Concat", zeros + graph.constant([[1.0]]), x, axis=0)
 
-    def leaves(self, leaf: sparse.csr_array) -> str:
-        return product(self.graph, leaf, self.homogeneous)
+    def leaves(self, leaf: sparse.csr_array) -> Tensor:
+        """The values of some rows over (1, x)."""
+        return product(leaf, self.one_and_x)
+
+    def constants(self, values: Array) -> Tensor:
+        """One number for each value, to add at every point."""
+        return self.graph.constant(values[:, None])
 
 
-class _Slabs(_Values):
-    """Trees of pieces as [N, values]. With many inputs, transposing x costs more than transposing their results."""
+@dataclass(eq=False)
+class _PointsFirst:
+    """The layout [N, values], with the same methods, for wide trees of pieces in many inputs.
 
+    There, transposing x would cost more than transposing the trees' results.
+    """
+
+    graph: Graph
     axis = 1
 
     @functools.cached_property
-    def homogeneous(self) -> str:
+    def one_and_x(self) -> Tensor:
         graph = self.graph
-        zeros = graph.op("MatMul", "x", graph.constant(np.zeros((graph.inputs, 1))))
-        return graph.op("Concat", graph.op("Add", zeros, graph.constant([[1.0]])), "x", axis=1)
+        zeros = graph.x @ graph.constant(np.zeros((graph.inputs, 1)))
+        return graph.op("Concat", zeros + graph.constant([[1.0]]), graph.x, axis=1)
 
-    def leaves(self, leaf: sparse.csr_array) -> str:
-        self.graph.widest = max(self.graph.widest, leaf.shape[0])
-        return self.graph.op("MatMul", self.homogeneous, self.graph.constant(leaf.toarray().T))
+    def leaves(self, leaf: sparse.csr_array) -> Tensor:
+        self.graph.note_width(leaf.shape[0])
+        return self.one_and_x @ self.graph.constant(leaf.toarray().T)
+
+    def constants(self, values: Array) -> Tensor:
+        return self.graph.constant(values[None, :])
 
 
-def relu_form(trees: Trees, dtype: str) -> Graph:
-    program, pieces = trees.program, int(trees.program.is_piece.sum())
-    graph = Graph(program.inputs, dtype)
-    values = _Values(graph, program, max(1, pieces // SLABS))
-    if program.inputs >= MANY_INPUTS and 2 * program.leaf.nnz > pieces * program.inputs:
-        values.slab = max(values.slab, MANY_INPUTS)
-        values.slabs = _Slabs(graph, program, values.slab)
-    # What one comparison alone uses is computed when that is; so is a constant.
-    on_demand = (program.uses == 1) & (~program.is_max | (trees.level % MOST_NESTED > 0)) | program.is_constant
-    on_demand[program.links.source[~program.is_max[program.links.target]]] = on_demand[program.outputs] = False
-    for step in program.steps:
-        if len(ids := (~on_demand[step.values]).nonzero()[0] + step.values.start):
-            values.store(ids)
-    graph.output("y", graph.op("Transpose", values.fetch(program.outputs), perm=[1, 0]), [len(program.outputs)])
-    return graph
+class _Writer:
+    """Writes the nodes for a program's values. Its methods take an array of values, and return one tensor of them."""
+
+    def __init__(
+        self, program: Program, layout: _ValuesFirst | _PointsFirst, slab: int, wide_writer: "_Writer | None" = None
+    ) -> None:
+        self.program = program
+        self.graph = layout.graph
+        self.layout = layout
+        self.slab = slab
+        self.wide_writer = wide_writer  # If given, it takes over past the slab's width, with the points first.
+        self.stored: list[Tensor] = []
+        self.locations = Locations(program.size)  # Which of those tensors holds each value, and where.
+
+    def store(self, values: Array) -> None:
+        self.stored.append(self.fetch(values))
+        self.locations.add(values)
+
+    def fetch(self, values: Array) -> Tensor:
+        """Any values: gathered from where they are stored, or else computed here."""
+        kind = self.locations.array[values]
+        not_stored = kind == NOWHERE
+        kind[not_stored] = np.where(self.program.is_max[values[not_stored]], COMPARISON, SUM)
+
+        def build(positions: Array) -> Tensor:
+            return self._of_one_kind(kind[positions[0]], values[positions])
+
+        return by_kind(kind, build, self.layout.axis)
+
+    def _of_one_kind(self, kind: int, values: Array) -> Tensor:
+        if kind == COMPARISON:
+            return self._comparisons(values)
+        if kind == SUM:
+            return self._sums(values)
+        return gather(self.stored[kind], self.locations.sizes[kind], self.locations.row[values])
+
+    def _comparisons(self, values: Array) -> Tensor:
+        """`v + relu(u - v)` for each."""
+        program = self.program
+        fits_in_slab = 2 * len(values) <= self.slab  # All the u and the v together.
+        # The wide writer has the other layout, so it could not read a stored value.
+        if self.wide_writer is not None and not fits_in_slab and not self.stored:
+            return self.wide_writer.fetch(values).transpose()
+
+        u, v = operands(program, values)
+        if program.is_constant[v].all():
+            # As in a network's own ReLUs. A constant v needs no tensor with a column for each point.
+            excess = self._relu(self._plus(self.fetch(u), -program.bias[v]))
+            return self._plus(excess, program.bias[v])
+        if program.is_piece[u].all() and program.is_piece[v].all():
+            # u - v is a piece as well, so the subtraction is done here and not in the file.
+            leaf_v = program.leaf[v]
+            excess = self._relu(self.layout.leaves(program.leaf[u] - leaf_v))
+            return self.layout.leaves(leaf_v) + excess
+
+        if fits_in_slab and program.is_max[u].any() and program.is_max[v].any():
+            u_tensor, v_tensor = self.fetch(np.append(u, v)).halves(self.layout.axis)
+        else:
+            u_tensor = self.fetch(u)
+            v_tensor = self.fetch(v)
+        return v_tensor + self._relu(u_tensor - v_tensor)
+
+    def _sums(self, values: Array) -> Tensor:
+        """`terms + leaf` for each."""
+        program = self.program
+        if program.is_piece[values].all():
+            return self.layout.leaves(program.leaf[values])
+        sources, weights = program.link_matrix(values)
+        terms = product(weights, self.fetch(sources))
+        if program.has_slope[values].any():
+            return terms + self.layout.leaves(program.leaf[values])
+        return self._plus(terms, program.bias[values])
+
+    def _plus(self, tensor: Tensor, constants: Array) -> Tensor:
+        return tensor + self.layout.constants(constants) if constants.any() else tensor
+
+    def _relu(self, tensor: Tensor) -> Tensor:
+        return self.graph.op("Relu", tensor)

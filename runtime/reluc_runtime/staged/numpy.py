@@ -1,45 +1,87 @@
 """The stages' operations in numpy."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from reluc_runtime.base.types import Array
 
+DENSE_SHARE = 8  # A dense product is quicker while at least one weight in so many is nonzero.
+
 
 class NumpyOps:
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
-        self._constants: dict[int, Any] = {}
+    """`Ops` for numpy arrays of one floating-point type."""
 
-    def constant(self, array: Any) -> Any:
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self._constants: dict[int, Array] = {}
+        self._matrices: dict[int, Array | sparse.csr_array] = {}
+
+    def constant(self, array: Array) -> Array:
         if id(array) not in self._constants:
-            full = not isinstance(array, np.ndarray) and array.shape[0] * array.shape[1] <= 8 * array.nnz
-            value = array.toarray() if full else array
-            self._constants[id(array)] = value.astype(self.dtype, copy=False) if array.dtype.kind == "f" else value
+            self._constants[id(array)] = array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array
         return self._constants[id(array)]
 
-    def apply(self, name: str, *args: Any, **options: Any) -> Array:
-        return getattr(np, name)(*args, **options)
-
-    def product(self, weights: Any, values: Array) -> Array:
-        return self.constant(weights) @ values
+    def for_each_point(self, constant: Array, X: Array) -> Array:
+        return np.broadcast_to(self.constant(constant), (len(constant), len(X), *constant.shape[2:]))
 
     def table(self, X: Array, weights: Array) -> Array:
-        table = X @ self.constant(weights)[:-1]
-        table += self.constant(weights)[-1]
+        weights = self.constant(weights)
+        table = X @ weights[:-1]
+        table += weights[-1]
         return table
 
-    def broadcast(self, constant: Array, X: Array) -> Array:
-        return np.broadcast_to(self.constant(constant), (len(constant), len(X), *constant.shape[2:]))
+    def product(self, weights: sparse.csr_array, values: Array) -> Array:
+        if id(weights) not in self._matrices:
+            rows, columns = weights.shape
+            matrix = weights.toarray() if rows * columns <= DENSE_SHARE * weights.nnz else weights
+            self._matrices[id(weights)] = matrix.astype(self.dtype, copy=False)
+        return self._matrices[id(weights)] @ values
+
+    def take(self, values: Array, rows: Array) -> Array:
+        return values.take(rows, axis=0)
+
+    def concat(self, parts: Sequence[Array]) -> Array:
+        return np.concatenate(parts)
+
+    def transpose(self, values: Array, axes: tuple[int, ...]) -> Array:
+        return values.transpose(axes)
+
+    def max(self, values: Array, axis: int, keepdims: bool = False) -> Array:
+        return np.max(values, axis=axis, keepdims=keepdims)
+
+    def min(self, values: Array, axis: int) -> Array:
+        return values.min(axis=axis)
+
+    def sum(self, values: Array, axis: int, keepdims: bool = False) -> Array:
+        return np.sum(values, axis=axis, keepdims=keepdims)
+
+    def argmax(self, values: Array, axis: int) -> Array:
+        return values.argmax(axis=axis)
+
+    def argmin(self, values: Array, axis: int) -> Array:
+        return values.argmin(axis=axis)
+
+    def exp(self, values: Array) -> Array:
+        return np.exp(values)
+
+    def log(self, values: Array) -> Array:
+        return np.log(values)
+
+    def equal(self, left: Array, right: Array) -> Array:
+        return left == right
+
+    def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
+        return np.where(condition, if_true, if_false)
 
 
 class SparseOps(NumpyOps):
-    """For points with an infinite input, which a weight of 0 must leave alone and not turn to NaN."""
-
-    def product(self, weights: Any, values: Array) -> Array:
-        return sparse.csr_array(weights, dtype=self.dtype) @ values
+    """For points with an infinite input. A dense product makes NaN of 0 * inf; a sparse one skips the weight 0."""
 
     def table(self, X: Array, weights: Array) -> Array:
-        return self.product(weights[:-1].T, X.T).T + self.constant(weights)[-1]
+        slopes = sparse.csr_array(weights[:-1].T, dtype=self.dtype)
+        return (slopes @ X.T).T + self.constant(weights)[-1]
+
+    def product(self, weights: sparse.csr_array, values: Array) -> Array:
+        return sparse.csr_array(weights, dtype=self.dtype) @ values

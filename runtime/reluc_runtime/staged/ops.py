@@ -1,37 +1,96 @@
 """What the stages ask of an array library, and what they are asked for."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
-from reluc_runtime.base.types import Array
+from scipy import sparse
+
+from reluc_runtime.base.types import Array, MaybeNone
 
 
-class Ops(Protocol):
-    """What differs between array libraries. Their arrays all have `+ - * / ==` and `reshape`."""
+class Arithmetic(Protocol):
+    """What the arrays of every library can do by themselves."""
 
-    def constant(self, array: Array) -> Any:
-        """One of the plan's arrays: floats in the working type, integers as int64."""
+    def __add__(self, other: Self, /) -> Self: ...
 
-    def apply(self, name: str, *args: Any, **options: Any) -> Any:
-        """The function of this name in the array API standard."""
+    def __sub__(self, other: Self, /) -> Self: ...
 
-    def product(self, weights: Any, values: Any) -> Any:
-        """One of the plan's sparse matrices, times a two-dimensional array."""
+    def __mul__(self, other: Self, /) -> Self: ...
 
-    def table(self, X: Any, weights: Array) -> Any:
-        """`(X, 1) @ weights`."""
+    def __truediv__(self, other: Self, /) -> Self: ...
 
-    def broadcast(self, constant: Array, X: Any) -> Any:
-        """A constant of shape [rows, 1, ...], repeated along its second axis for each point."""
+    def __matmul__(self, other: Self, /) -> Self: ...
+
+    def reshape(self, shape: tuple[int, ...], /) -> Self: ...
+
+
+T = TypeVar("T", bound=Arithmetic)  # A numpy array, a torch tensor, or a tensor of an ONNX graph.
+
+
+class Ops(Protocol[T]):
+    """What differs between array libraries. A method with no docstring means what it does in numpy.
+
+    An argument of type `Array` or `csr_array` is a constant of the plan. An Ops converts it once, and knows it again
+    by its `id`. So it must be an array that the caller keeps, and never a temporary one.
+    """
+
+    def constant(self, array: Array) -> T:
+        """The array in this library. Floats take the working type, and integers keep theirs."""
+
+    def for_each_point(self, constant: Array, X: T) -> T:
+        """A constant of shape [rows, 1, ...], repeated to [rows, n, ...] for the n points X."""
+
+    def table(self, X: T, weights: Array) -> T:
+        """`X @ weights[:-1] + weights[-1]`: the value of each piece at each point, as [n, pieces]."""
+
+    def product(self, weights: sparse.csr_array, values: T) -> T:
+        """`weights @ values`, for values with two axes."""
+
+    def take(self, values: T, rows: T) -> T:
+        """`values[rows]`."""
+
+    def concat(self, parts: Sequence[T]) -> T:
+        """The parts, joined along their first axis."""
+
+    def transpose(self, values: T, axes: tuple[int, ...]) -> T: ...
+
+    def max(self, values: T, axis: int, keepdims: bool = False) -> T: ...
+
+    def min(self, values: T, axis: int) -> T: ...
+
+    def sum(self, values: T, axis: int, keepdims: bool = False) -> T: ...
+
+    def argmax(self, values: T, axis: int) -> T: ...
+
+    def argmin(self, values: T, axis: int) -> T: ...
+
+    def exp(self, values: T) -> T: ...
+
+    def log(self, values: T) -> T: ...
+
+    def equal(self, left: T, right: T) -> T: ...
+
+    def where(self, condition: T, if_true: T, if_false: T) -> T: ...
 
 
 class Want(NamedTuple):
+    """What to compute besides the values. With both, the gradient at a tie is that of the winning piece."""
+
     winner: bool = False
     gradient: bool = False
 
+    @property
+    def only_values(self) -> bool:
+        return not (self.winner or self.gradient)
 
-class Result(NamedTuple):
-    """For the head, `winner` is the winning row of its A."""
 
-    value: Any
-    winner: Any = None
-    gradient: Any = None
+class Result(NamedTuple, Generic[T]):
+    """A plan's outputs at n points, or its head's groups. A field that was not computed is None.
+
+    A head of maxima gives as `winner` the winning row of its A, and no gradient, since that row is the gradient.
+    A head of log-sum-exps gives a gradient and no winner. A head with no groups gives nothing at all.
+    """
+
+    value: T | MaybeNone  # [outputs or groups, n]
+    winner: T | MaybeNone = None  # [outputs or groups, n]
+    gradient: T | MaybeNone = None  # [outputs or groups, n, inputs]

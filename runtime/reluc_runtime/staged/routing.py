@@ -1,77 +1,116 @@
-"""Finding slots among the arrays that the stages have made."""
+"""Finding slots among the arrays that the stages have made.
+
+The slots of a plan do not lie in one array, because an ONNX graph cannot write into a tensor. Each stage makes an
+array of its own, with a row for each of its slots. The arrays are numbered in the order in which they are made.
+
+>>> locations = Locations(5)
+>>> locations.add(np.array([0, 1]))  # Array 0 holds the slots 0 and 1.
+0
+>>> locations.add(np.array([2, 3, 4]))
+1
+>>> route = locations.route(np.array([4, 0, 2]))
+>>> [(part.array, part.rows.tolist()) for part in route.parts]  # These rows, joined, are the slots 0, 4, 2.
+[(0, [0]), (1, [2, 0])]
+>>> route.order
+array([1, 0, 2])
+"""
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.base.ragged import runs
+from reluc_runtime.base.ragged import offsets_of, runs
 from reluc_runtime.base.types import Array
-from reluc_runtime.staged.ops import Ops
+from reluc_runtime.staged.ops import Ops, T
+
+NOWHERE = -1
 
 
-def _joined(ops: Ops, parts: list[Any]) -> Any:
-    return parts[0] if len(parts) == 1 or parts[0] is None else ops.apply("concat", parts, axis=0)
+def joined(ops: Ops[T], parts: Sequence[T]) -> T:
+    """`ops.concat`, without the copy if there is one part."""
+    return parts[0] if len(parts) == 1 else ops.concat(parts)
 
 
-def _mapped(ops: Ops, weights: Any, values: Any, width: int) -> Any:
-    """A sparse matrix applied to the first axis of [slots, n, width]."""
-    rows, columns = weights.shape
-    return ops.product(weights, values.reshape((columns, -1))).reshape((rows, -1, width))
+def is_every_row(rows: Array, size: int) -> bool:
+    """Whether taking these rows of an array with `size` rows would change nothing."""
+    return len(rows) == size and bool((rows == np.arange(size)).all())
+
+
+class Part(NamedTuple):
+    """Some rows of one array."""
+
+    array: int
+    rows: Array | None  # None is all of them, in order.
+    size: int  # The rows of the whole array.
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """How to collect some slots from the arrays that hold them: rows of each array, then an order. None means all."""
+    """The way to some slots: join the parts, and then take the rows `order` of that."""
 
-    parts: list[tuple[int, Array | None]]
-    order: Array | None
-    sizes: list[int]  # Of all the arrays.
+    parts: list[Part]
+    order: Array | None  # None if the joined parts are in order already.
 
-    def collect(self, ops: Ops, arrays: list[Any]) -> Any:
-        def taken(array: Any, rows: Array | None) -> Any:
-            return array if rows is None else ops.apply("take", array, ops.constant(rows), axis=0)
+    def reads(self, array: int) -> bool:
+        return any(part.array == array for part in self.parts)
 
-        return taken(_joined(ops, [taken(arrays[home], rows) for home, rows in self.parts]), self.order)
+    def collect(self, ops: Ops[T], arrays: Mapping[int, T]) -> T:
+        """The slots as the rows of one array."""
+        parts = [_taken(ops, arrays[part.array], part.rows) for part in self.parts]
+        return _taken(ops, joined(ops, parts), self.order)
 
     @functools.cached_property
-    def _transposed(self) -> list[tuple[int, Any]]:
-        rows = [np.arange(self.sizes[home]) if rows is None else rows for home, rows in self.parts]
-        ends = np.cumsum([len(part) for part in rows])
-        places = np.split(np.arange(ends[-1]) if self.order is None else self.order.argsort(), ends[:-1])
-        return [
-            (home, sparse.csr_array((np.ones(len(part)), (part, columns)), (self.sizes[home], ends[-1])))
-            for (home, _), part, columns in zip(self.parts, rows, places)
-        ]
+    def returns(self) -> dict[int, sparse.csr_array]:
+        """The transpose of `collect`, as a matrix for each array that it reads.
 
-    def spread(self, ops: Ops, values: Any, totals: list[Any], width: int) -> None:
-        """The transpose of `collect`: add each slot's values to its place in `totals`, where None stands for 0."""
-        for home, matrix in self._transposed:
-            part = _mapped(ops, matrix, values, width)
-            totals[home] = part if totals[home] is None else totals[home] + part
+        Entry (r, i) is 1 if row i of what is collected came from the array's row r. So a product with the matrix sends
+        each row back to where it came from, and adds up those that came from one place.
+        """
+        part_rows = [np.arange(part.size) if part.rows is None else part.rows for part in self.parts]
+        offsets = offsets_of([len(rows) for rows in part_rows])
+        count = offsets[-1]
+        destination = np.arange(count) if self.order is None else self.order.argsort()  # For each joined row.
+        matrices = {}
+        for i, (part, rows) in enumerate(zip(self.parts, part_rows)):
+            columns = destination[offsets[i] : offsets[i + 1]]
+            matrices[part.array] = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (part.size, count))
+        return matrices
 
 
-class Homes:
-    """Which array holds each slot, and in which row."""
+def _taken(ops: Ops[T], values: T, rows: Array | None) -> T:
+    return values if rows is None else ops.take(values, ops.constant(rows))
+
+
+class Locations:
+    """Where each slot is: in row `row[slot]` of array `array[slot]`, or NOWHERE yet."""
 
     def __init__(self, slots: int) -> None:
-        self.home, self.row = np.full((2, slots), -1)
-        self.sizes: list[int] = []
-        self.reads_first = False
+        self.array = np.full(slots, NOWHERE)
+        self.row = np.full(slots, NOWHERE)
+        self.sizes: list[int] = []  # The rows of each array.
 
-    def add(self, slots: Array) -> None:
-        self.home[slots], self.row[slots] = len(self.sizes), np.arange(len(slots))
+    def add(self, slots: Array) -> int:
+        """Note that the next array holds these slots. Returns its number."""
+        array = len(self.sizes)
+        self.array[slots] = array
+        self.row[slots] = np.arange(len(slots))
         self.sizes.append(len(slots))
+        return array
 
     def route(self, slots: Array) -> Route:
-        def unless_all(rows: Array, size: int) -> Array | None:
-            return None if len(rows) == size and (rows == np.arange(size)).all() else rows
+        """The way to these slots, which may repeat. It reads each array once."""
+        by_array = self.array[slots].argsort(kind="stable")
+        arrays = self.array[slots[by_array]]
+        rows = self.row[slots[by_array]]
+        bounds = runs(arrays).tolist()
+        parts = [self._part(int(arrays[start]), rows[start:stop]) for start, stop in zip(bounds, bounds[1:])]
+        order = by_array.argsort()  # This undoes the sorting.
+        return Route(parts, None if is_every_row(order, len(slots)) else order)
 
-        order = self.home[slots].argsort(kind="stable")
-        home, row = self.home[slots[order]], self.row[slots[order]]
-        bounds = runs(home).tolist()
-        self.reads_first |= bool(home[0] == 0)
-        parts = [(int(home[a]), unless_all(row[a:b], self.sizes[home[a]])) for a, b in zip(bounds, bounds[1:])]
-        return Route(parts, unless_all(order.argsort(), len(order)), self.sizes)
+    def _part(self, array: int, rows: Array) -> Part:
+        size = self.sizes[array]
+        return Part(array, None if is_every_row(rows, size) else rows, size)

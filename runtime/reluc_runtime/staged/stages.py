@@ -1,213 +1,159 @@
 """A plan as operations on whole arrays: value, winner and gradient, written once for numpy, torch and ONNX.
 
-Values and winners have shape [slots, n]. Gradients go forward as [slots, n, inputs] or, where there are fewer outputs
-than inputs, backward as [slots, n, outputs].
+A *stage* computes many slots at once, for n points, as one array with a row for each slot. Array 0 is the inputs,
+array 1 is the head's groups, and each stage of the tail adds one more.
+
+The caller computes the head and passes it in, since it often has a quicker way than `Stages.head`: a kernel, or a
+lookup. With `ops` that make ONNX nodes in place of numbers, running the stages writes the `fast` form.
+
+>>> from reluc_runtime.staged.numpy import NumpyOps
+>>> stages = Stages(reluc.parse("min(max(x, y, 1 - x), 2*y)").plan)
+>>> ops = NumpyOps(np.dtype("float64"))
+>>> X = np.array([[3.0, 2.0], [3.0, 1.0]])
+>>> want = Want(winner=True, gradient=True)
+>>> result = stages.run(ops, X, want, stages.head(ops, X, want))
+>>> result.value.tolist(), result.winner.tolist(), result.gradient.tolist()
+([[3.0, 2.0]], [[0, 3]], [[[1.0, 0.0], [0.0, 2.0]]])
 """
 
 import functools
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from scipy import sparse
 
-from reluc_runtime.base.ragged import batches, ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
-from reluc_runtime.plan import Head, Plan
-from reluc_runtime.staged.ops import Ops, Result, Want
-from reluc_runtime.staged.routing import Homes, _joined, _mapped
+from reluc_runtime.plan import Plan
+from reluc_runtime.staged.gradient import Coefficients, Shares, sensitivities_before_tail, slopes_of_outputs
+from reluc_runtime.staged.head import Slab, split_into_slabs
+from reluc_runtime.staged.ops import Ops, Result, T, Want
+from reluc_runtime.staged.routing import Locations, joined
+from reluc_runtime.staged.tail import split_into_stages
 
-NEVER = 2**62  # The number of a member that only fills a row.
-
-
-def _softened(ops: Ops, members: Any, top: Any, tau: Any, axis: int) -> tuple[Any, Any]:
-    """The log-sum-exp and the members' shares, from their max. All keep the reduced axis."""
-    shares = ops.apply("exp", (members - top) / tau)
-    total = ops.apply("sum", shares, axis=axis, keepdims=True)
-    return top + tau * ops.apply("log", total), shares / total
-
-
-class Slab:
-    """Some of the head's groups, of about equal size, as one matrix product and a reduction."""
-
-    def __init__(self, head: Head, groups: Array) -> None:
-        rows, real = (array.T for array in padded(head.offsets, groups))
-        (self.groups, self.length), bias = rows.shape, head.b[rows]
-        self.tau = None if head.tau is None else head.tau[groups][:, None]
-        self.slopes, self.first = head.A[rows], head.offsets[groups][:, None]
-        bias = bias if self.tau is None else np.where(real, bias, -np.inf)
-        self.weights = np.vstack([self.slopes.reshape(rows.size, -1).T, bias.ravel()])
-
-    def run(self, ops: Ops, X: Any, want: Want) -> Result:
-        def by_group(reduced: Any) -> Any:
-            if self.groups == 1:
-                return reduced.reshape((1, -1))
-            return ops.apply("permute_dims", reduced.reshape((-1, self.groups)), (1, 0))
-
-        table, axis = ops.table(X, self.weights), 1
-        if self.groups > 1 or self.tau is not None:
-            table, axis = table.reshape((-1, self.groups, self.length)), 2
-        top = ops.apply("max", table, axis=axis, keepdims=True)
-        if self.tau is None:
-            row = by_group(ops.apply("argmax", table, axis=axis)) + ops.constant(self.first) if any(want) else None
-            return Result(by_group(top), row)
-        value, shares = _softened(ops, table, top, ops.constant(self.tau), axis)
-        if not want.gradient:
-            return Result(by_group(value))
-        slopes = ops.apply("matmul", ops.apply("permute_dims", shares, (1, 0, 2)), ops.constant(self.slopes))
-        return Result(by_group(value), None, slopes)
-
-
-class Sums:
-    def __init__(self, plan: Plan, slots: Array, homes: Homes) -> None:
-        offsets = plan.offsets[slots[0] : slots[-1] + 2]
-        links = slice(offsets[0], offsets[-1])
-        sources, columns = np.unique(plan.source[links], return_inverse=True)
-        sources = sources if len(sources) else np.zeros(1, np.int64)
-        self.weights = sparse.csr_array(
-            (plan.coefficient[links], columns, offsets - offsets[0]), (len(slots), len(sources))
-        )
-        self.bias = plan.bias[slots, None] if plan.bias[slots].any() else None
-        self.sources, self.follows = homes.route(sources), homes.route(plan.follows[slots])
-
-    @functools.cached_property
-    def transposed(self) -> Any:
-        return self.weights.T.tocsr()
-
-    def run(self, ops: Ops, known: Result, want: Want) -> tuple[Any, Any, None]:
-        value = ops.product(self.weights, self.sources.collect(ops, known.value))
-        winner = self.follows.collect(ops, known.winner) if want.winner else None
-        return value if self.bias is None else value + ops.constant(self.bias), winner, None
-
-    def forward(self, ops: Ops, slopes: Any, shares: None, width: int) -> Any:
-        return _mapped(ops, self.weights, slopes, width)
-
-    def backward(self, ops: Ops, pulls: Any, shares: None, width: int) -> Any:
-        return _mapped(ops, self.transposed, pulls, width)
-
-
-class Maxima:
-    """Maxima of about equal size, or log-sum-exps."""
-
-    def __init__(self, plan: Plan, slots: Array, homes: Homes) -> None:
-        links, real = padded(plan.offsets, slots)
-        self.shape, self.sources = links.shape, homes.route(plan.source[links].ravel())
-        self.numbers = plan.number[links].clip(0, NEVER).astype(np.int64)[..., None]
-        self.tau = plan.tau[slots, None] if plan.tau[slots[0]] else None
-        self.absent = np.where(real, 0.0, -np.inf)[..., None]
-        self.position, self.never = np.arange(len(links))[:, None, None], np.array(NEVER)
-        self.one, self.zero = np.array(1.0), np.array(0.0)
-
-    def run(self, ops: Ops, known: Result, want: Want) -> tuple[Any, Any, Any]:
-        """The values, the winners, and each member's share in the gradient."""
-        members = self.sources.collect(ops, known.value).reshape((*self.shape, -1))
-        value, winner, shares = ops.apply("max", members, axis=0), None, None
-        if self.tau is not None:
-            value, shares = _softened(ops, members + ops.constant(self.absent), value, ops.constant(self.tau), 0)
-            value = value.reshape((self.shape[1], -1))
-        elif any(want):
-            numbers = ops.constant(self.numbers)
-            if want.winner:
-                numbers = numbers + self.sources.collect(ops, known.winner).reshape((*self.shape, -1))
-            numbers = ops.apply("where", members == value, numbers, ops.constant(self.never))
-            winner = ops.apply("min", numbers, axis=0)
-            if want.gradient:
-                chosen = ops.apply("argmin", numbers, axis=0) == ops.constant(self.position)
-                shares = ops.apply("where", chosen, ops.constant(self.one), ops.constant(self.zero))
-        return value, winner, shares.reshape((*self.shape, -1, 1)) if want.gradient and shares is not None else None
-
-    def forward(self, ops: Ops, slopes: Any, shares: Any, width: int) -> Any:
-        return ops.apply("sum", slopes.reshape((*self.shape, -1, width)) * shares, axis=0)
-
-    def backward(self, ops: Ops, pulls: Any, shares: Any, width: int) -> Any:
-        return (shares * pulls).reshape((self.shape[0] * self.shape[1], -1, width))
+# The numbers of the two arrays that come before the tail.
+INPUTS = 0
+HEAD = 1
 
 
 class Stages:
-    """A plan's stages. `slab` limits the pieces in one product, short of splitting a group."""
+    """A plan's stages. `slab` limits the pieces in one product of the head, short of splitting a group."""
 
     def __init__(self, plan: Plan, slab: int = 1 << 14) -> None:
-        self.plan, self.slab, d = plan, slab, plan.inputs
-        homes = Homes(plan.slots)
-        homes.add(np.arange(d))
-        homes.add(d + np.arange(plan.head.groups))
-        self.tail: list[Sums | Maxima] = []
-        for start, stop in zip(plan.steps[:-1], plan.steps[1:]):
-            slots = np.arange(start, stop)
-            kind = ceil_log2(np.diff(plan.offsets[start : stop + 1])) if plan.is_max[start] else 0 * slots
-            for part in np.unique(kind):
-                self.tail.append((Maxima if plan.is_max[start] else Sums)(plan, slots[kind == part], homes))
-                homes.add(slots[kind == part])
-        self.outputs = homes.route(plan.outputs)
-        self.reads_x = homes.reads_first
-        self.no_numbers = np.zeros((d, 1), np.int64)
-        self._values = plan.slots + 2 * int(np.diff(plan.offsets)[plan.is_max].sum())
-        self.goes_backward = len(plan.outputs) < d and (self.reads_x or len(self.tail) > 1)
-        self.width = len(plan.outputs) if self.goes_backward else d
+        self.plan = plan
+        self.slab = slab
+
+        locations = Locations(plan.slots)
+        locations.add(np.arange(plan.inputs))
+        locations.add(plan.inputs + np.arange(plan.head.groups))
+        self.tail = split_into_stages(plan, locations)
+        self.outputs = locations.route(plan.outputs)
+        self.reads_inputs = self.outputs.reads(INPUTS) or any(stage.reads(INPUTS) for stage in self.tail)
+        self.input_winners = np.zeros((plan.inputs, 1), np.int64)
+
+        # Going backward ends in a product with the head's gradient. One stage on top of the head does not repay it.
+        is_short = len(self.tail) <= 1 and not self.reads_inputs
+        self.goes_backward = len(plan.outputs) < plan.inputs and not is_short
+
+        members = int(np.diff(plan.offsets)[plan.is_max].sum())
+        self._values_held = plan.slots + 2 * members  # Padding may double the members.
+
+    @property
+    def width(self) -> int:
+        """The derivatives that each slot holds for each point; see gradient.py."""
+        return len(self.plan.outputs) if self.goes_backward else self.plan.inputs
 
     def size(self, want: Want) -> int:
-        """The values held for each point."""
+        """About how many numbers `run` holds for each point."""
         if not want.gradient:
-            return self._values
-        return self._values * (1 + self.width) + self.plan.head.groups * self.plan.inputs
-
-    @functools.cached_property
-    def identity(self) -> Array:
-        return np.eye(self.width)[:, None]
+            return self._values_held
+        return self._values_held * (1 + self.width) + self.plan.head.groups * self.plan.inputs
 
     @functools.cached_property
     def slabs(self) -> list[Slab]:
-        head = self.plan.head
-        sizes = np.diff(head.offsets)
-        bounds = runs(ceil_log2(sizes))
-        runs_of_groups = [np.arange(start, stop) for start, stop in zip(bounds[:-1], bounds[1:])]
-        return [
-            Slab(head, groups[part])
-            for groups in runs_of_groups
-            for part in batches(len(groups), self.slab // sizes[groups].max())
-        ]
+        return split_into_slabs(self.plan.head, self.slab)
 
-    def head(self, ops: Ops, X: Any, want: Want) -> Result:
-        """The head by plain matrix products."""
+    def head(self, ops: Ops[T], X: T, want: Want) -> Result[T]:
+        """The head at the points X, of shape [n, inputs], by plain matrix products."""
         if not self.slabs:
-            return Result(None)
-        return Result(*(_joined(ops, list(parts)) for parts in zip(*(slab.run(ops, X, want) for slab in self.slabs))))
-
-    def run(self, ops: Ops, X: Any, want: Want, head: Result) -> Result:
-        """The outputs, given the head's result."""
-        pieces = self.plan.head
-        if pieces.groups and pieces.tau is None:
-            numbers = ops.apply("take", ops.constant(pieces.numbers), head.winner, axis=0) if want.winner else None
-            slopes = ops.apply("take", ops.constant(pieces.A), head.winner, axis=0) if want.gradient else None
-            head = Result(head.value, numbers, slopes)
-        known = Result(
-            [ops.apply("permute_dims", X, (1, 0)) if self.reads_x else None, head.value],
-            [ops.broadcast(self.no_numbers, X) if want.winner and self.reads_x else None, head.winner],
-            [],  # Each stage's shares.
+            return Result(value=None)
+        results = [slab.run(ops, X, want) for slab in self.slabs]
+        first = results[0]
+        return Result(
+            value=joined(ops, [result.value for result in results]),
+            winner=None if first.winner is None else joined(ops, [result.winner for result in results]),
+            gradient=None if first.gradient is None else joined(ops, [result.gradient for result in results]),
         )
+
+    def run(self, ops: Ops[T], X: T, want: Want, head: Result[T]) -> Result[T]:
+        """The outputs at the points X, given the head's result there."""
+        head = self._with_winning_pieces(ops, head, want)
+
+        # Each of these maps the number of an array to what is known of its slots.
+        values: dict[int, T] = {HEAD: head.value}
+        winners: dict[int, T] = {HEAD: head.winner}
+        derivatives: dict[int, Coefficients | Shares[T]] = {}
+        if self.reads_inputs:
+            values[INPUTS] = ops.transpose(X, (1, 0))
+            if want.winner:
+                winners[INPUTS] = ops.for_each_point(self.input_winners, X)
+
         for stage in self.tail:
-            for arrays, array in zip(known, stage.run(ops, known, want)):
-                arrays.append(array)
+            result = stage.run(ops, values, winners, want)
+            values[stage.array] = result.value
+            if result.winner is not None:
+                winners[stage.array] = result.winner
+            if result.derivative is not None:
+                derivatives[stage.array] = result.derivative
+
         differentiate = self._backward if self.goes_backward else self._forward
         return Result(
-            self.outputs.collect(ops, known.value),
-            self.outputs.collect(ops, known.winner) if want.winner else None,
-            differentiate(ops, X, head.gradient, known.gradient) if want.gradient else None,
+            value=self.outputs.collect(ops, values),
+            winner=self.outputs.collect(ops, winners) if want.winner else None,
+            gradient=differentiate(ops, X, head.gradient, derivatives) if want.gradient else None,
         )
 
-    def _forward(self, ops: Ops, X: Any, head: Any, shares: list[Any]) -> Any:
-        slopes = [ops.broadcast(self.identity, X) if self.reads_x else None, head]
-        for stage, share in zip(self.tail, shares):
-            slopes.append(stage.forward(ops, stage.sources.collect(ops, slopes), share, self.width))
-        return self.outputs.collect(ops, slopes)
+    def _with_winning_pieces(self, ops: Ops[T], result: Result[T], want: Want) -> Result[T]:
+        """A head of maxima gives its winning rows. Look up those pieces' numbers and slopes."""
+        head = self.plan.head
+        if not head.groups or head.tau is not None:
+            return result
+        rows = result.winner
+        return Result(
+            value=result.value,
+            winner=ops.take(ops.constant(head.numbers), rows) if want.winner else None,
+            gradient=ops.take(ops.constant(head.A), rows) if want.gradient else None,
+        )
 
-    def _backward(self, ops: Ops, X: Any, head: Any, shares: list[Any]) -> Any:
-        pulls: list[Any] = [None] * (2 + len(self.tail))
-        self.outputs.spread(ops, ops.broadcast(self.identity, X), pulls, self.width)
-        for stage, share in zip(self.tail[::-1], shares[::-1]):
-            stage.sources.spread(ops, stage.backward(ops, pulls.pop(), share, self.width), pulls, self.width)
-        direct = None if pulls[0] is None else ops.apply("permute_dims", pulls[0], (2, 1, 0))
-        if pulls[1] is None:
-            return direct
-        factors = ops.apply("permute_dims", pulls[1], (1, 2, 0)), ops.apply("permute_dims", head, (1, 0, 2))
-        through_head = ops.apply("permute_dims", ops.apply("matmul", *factors), (1, 0, 2))
-        return through_head if direct is None else through_head + direct
+    @functools.cached_property
+    def _identity(self) -> Array:
+        """The derivative of the inputs, or of the outputs, in themselves, as [width, 1, width]."""
+        return np.eye(self.width)[:, None]
+
+    def _forward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Coefficients | Shares[T]]) -> T:
+        """The gradient as [outputs, n, inputs], from the inputs on."""
+        slopes = {HEAD: head_slopes}
+        if self.reads_inputs:
+            slopes[INPUTS] = ops.for_each_point(self._identity, X)
+        return slopes_of_outputs(ops, derivatives, self.outputs, slopes, self.width)
+
+    def _backward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Coefficients | Shares[T]]) -> T:
+        """The same gradient, from the outputs back. An input acts on them directly, and through the head."""
+        start = ops.for_each_point(self._identity, X)
+        sensitivities = sensitivities_before_tail(ops, derivatives, self.outputs, start, self.width)
+        if HEAD not in sensitivities:
+            return _directly(ops, sensitivities[INPUTS])
+        if INPUTS not in sensitivities:
+            return _through_head(ops, sensitivities[HEAD], head_slopes)
+        direct = _directly(ops, sensitivities[INPUTS])
+        return _through_head(ops, sensitivities[HEAD], head_slopes) + direct
+
+
+def _directly(ops: Ops[T], sensitivities: T) -> T:
+    """From [inputs, n, outputs] to [outputs, n, inputs]."""
+    return ops.transpose(sensitivities, (2, 1, 0))
+
+
+def _through_head(ops: Ops[T], sensitivities: T, slopes: T) -> T:
+    """The sum over the head's groups of (d output / d group) * (d group / d input), as [outputs, n, inputs]."""
+    left = ops.transpose(sensitivities, (1, 2, 0))  # [n, outputs, groups]
+    right = ops.transpose(slopes, (1, 0, 2))  # [n, groups, inputs]
+    return ops.transpose(left @ right, (1, 0, 2))

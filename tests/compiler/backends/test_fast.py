@@ -28,13 +28,9 @@ def test_the_fast_form_equals_the_envelope_exactly(seed, target, path):
     X[1, 0] = np.nan
     off_ties = X + np.random.default_rng(seed).random(X.shape)
     assert_allclose(model.gradient(off_ties), f.gradient(off_ties))
+    names = [output.name for output in model.session.get_outputs()]
     for points in (X, X[:3]):
-        results = dict(
-            zip(
-                [output.name for output in model.session.get_outputs()],
-                model.session.run(None, {"x": points.astype(dtype)}),
-            )
-        )
+        results = dict(zip(names, model.session.run(None, {"x": points.astype(dtype)})))
         assert_array_equal(results["y"].squeeze(), f(points))
         if winner:
             assert_array_equal(results["winner"].squeeze(), f.winner(points))
