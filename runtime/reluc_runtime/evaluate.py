@@ -1,90 +1,225 @@
-"""Sending a user's points to the right evaluator, by their type and device."""
+"""Evaluating a plan at a user's points, by whichever back end is quickest for the call.
 
-from typing import Any
+A `Runner` takes points as users give them. A tensor on a GPU stays there. Everything else becomes an array and goes to
+an `Evaluator`, whose `run` chooses the back end:
+
+| back end   | serves                                              | how                                          |
+|------------|-----------------------------------------------------|----------------------------------------------|
+| shortcut   | a small job: the values of a plain max or min       | one matrix product and a max, in numpy       |
+| staged     | any other small job, and what the kernels cannot do | whole-array steps, in numpy                  |
+| index      | many pieces of few inputs, once it has paid         | the head by lookup, the tail in numpy        |
+| few points | the values of a large plain max or min              | a kernel with a piece in each SIMD lane      |
+| fused      | all other values and winners                        | a kernel with a point in each SIMD lane      |
+| scan       | all other gradients                                 | the head in that kernel, the tail in numpy   |
+"""
+
+import functools
+import sys
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
-from reluc_runtime.cpu.evaluator import Evaluator, load_kernels
+from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.in_kernels import Fused, HeadFirst, HeadScan
+from reluc_runtime.cpu.in_numpy import GRADIENT, VALUE, WINNER, Shortcut, Staged
+from reluc_runtime.cpu.index import Index
+from reluc_runtime.cpu.jit import THREADS
+from reluc_runtime.cpu.limits import can_index
+from reluc_runtime.cpu.loading import VALUE_WORK, load_kernels, uses_kernels
 from reluc_runtime.plan import Plan
+from reluc_runtime.staged.ops import Want
+from reluc_runtime.staged.stages import Stages
+
+if TYPE_CHECKING:
+    import torch
+
+    from reluc_runtime.cpu.kernel import Kernel
+    from reluc_runtime.tensors import Run
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+CACHE_BYTES = 8 << 20  # About what a processor's last cache holds.
+
+
+class Evaluator:
+    """A plan's back ends for numpy arrays of one type."""
+
+    def __init__(self, plan: Plan, dtype: np.dtype) -> None:
+        self.plan = plan
+        self.dtype = dtype
+
+        self.staged = Staged(plan, dtype)
+        self.shortcut = Shortcut(self.staged) if plan.sign else None
+        self.fused = Fused(self.staged)
+        self.scan = HeadScan(self.staged)
+        self.head_first = HeadFirst(self.staged)
+
+        pieces = len(plan.head.b)
+        self.work_per_point = pieces * plan.inputs + VALUE_WORK * (pieces + len(plan.source) + plan.slots)
+        self.most_for_numpy = _most_for_numpy(plan)
+        self.most_for_few_points = _most_for_few_points(plan, dtype)
+        # A kernel keeps its winners in floats, which count exactly only so far.
+        self.kernels_can_count = max(plan.highest_number, pieces) < 2 ** np.finfo(dtype).nmant
+
+    def run(self, X: Array, want: Want) -> Array:
+        """Choose a back end for C-ordered (n, inputs) points, and run it.
+
+        `want` is `VALUE` or `WINNER`, which give (n, outputs); or `GRADIENT`, which gives (n, outputs, inputs).
+        """
+        points = len(X)
+        work = points * self.work_per_point
+        if want is VALUE:
+            in_kernels = points > self.most_for_numpy and uses_kernels(self.dtype, work)
+        else:
+            in_kernels = uses_kernels(self.dtype, work) and self._kernels_can_give(want)
+
+        if not in_kernels:
+            if want is VALUE and self.shortcut and points <= self.shortcut.most_points:
+                return self.shortcut.value(X)
+            return self.staged.run(X, want)
+
+        if self.index and self.index.prepare(X):
+            return self.head_first.run(X, want, self.index.look_up)
+
+        if want is VALUE and points <= self.most_for_few_points:
+            return self.fused.value_at_few_points(X)
+        if want is VALUE:
+            return self.fused.value(X)
+        if want is WINNER:
+            return self.fused.winner(X)
+        if self.plan.head.tau is None:
+            return self.head_first.run(X, GRADIENT, self.scan.maxima)
+        return self.staged.run(X, GRADIENT, head=self.scan.log_sum_exps)
+
+    def _kernels_can_give(self, want: Want) -> bool:
+        if want is GRADIENT and self.plan.head.groups == 0:  # The kernel would only serve the head.
+            return False
+        return self.kernels_can_count
+
+    @functools.cached_property
+    def index(self) -> Index | None:
+        """It starts empty, and grows as points arrive."""
+        if self.kernels_can_count and can_index(self.plan.head):
+            return Index(self.plan.head, self.dtype, self.scan.maxima)
+        return None
+
+    @property
+    def stages(self) -> Stages:
+        return self.staged.stages
+
+    @property
+    def kernel(self) -> "Kernel":
+        return self.fused.kernel
+
+    def warm_up(self, box: Box) -> None:
+        """Load the kernels now, and build the cell index if the box is bounded."""
+        load_kernels(self.dtype)
+        self.run(np.zeros((self.most_for_numpy + 1, self.plan.inputs), self.dtype), VALUE)
+        _ = self.fused.kernel  # Loads it, in case that call took another back end.
+        if self.index and box.bounded:
+            self.index.build(box.lo, box.hi)
+
+
+def _most_for_numpy(plan: Plan) -> int:
+    """Up to so many points, numpy beats the kernels. With few pieces of many inputs, those mostly copy X."""
+    if plan.sign and 2 * len(plan.head.b) <= plan.inputs:
+        return 128
+    return 0
+
+
+def _most_for_few_points(plan: Plan, dtype: np.dtype) -> int:
+    """Up to so many points, a piece in each lane beats a point in each lane. It takes many pieces of many inputs."""
+    if not plan.sign or len(plan.head.b) < 256 or plan.inputs < 32:
+        return 0
+    if plan.head.A.size * dtype.itemsize >= CACHE_BYTES:  # The fused kernel would fetch them again for every tile.
+        return sys.maxsize
+    return 32 * THREADS
 
 
 class Runner:
     """A plan whose weights have the type `dtype`. It computes in the type that numpy's promotion gives with X."""
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
-        self.plan, self.dtype, self.inputs = plan, dtype, plan.inputs
-        self._evaluators: dict[Any, Any] = {}
+    def __init__(self, plan: Plan, dtype: np.dtype) -> None:
+        self.plan = plan
+        self.dtype = dtype
+        self.inputs = plan.inputs
+        self._evaluators: dict[np.dtype, Evaluator] = {}
+        self._on_devices: dict[tuple[torch.dtype, torch.device], Run] = {}
         self._native = self.evaluator(dtype)
-        self._one_row = (1, self.inputs) if plan.sign else None
-        self._one_point = (self.inputs,) if plan.sign else None
+        self._shortcut = self._native.shortcut
+        self._one_point = (plan.inputs,)
+        self._one_row = (1, plan.inputs)
 
-    def evaluator(self, points_type: np.dtype[Any]) -> Evaluator:
+    def evaluator(self, points_type: np.dtype) -> Evaluator:
+        """The evaluator for points of this type. All types share two: one for float32 and one for float64."""
         if points_type not in self._evaluators:
-            dtype = np.dtype(np.float32 if np.result_type(self.dtype, points_type) == np.float32 else np.float64)
-            self._evaluators[points_type] = (
-                self.evaluator(dtype) if dtype != points_type else Evaluator(self.plan, dtype)
-            )
+            working_type = FLOAT32 if np.result_type(self.dtype, points_type) == FLOAT32 else FLOAT64
+            if working_type not in self._evaluators:
+                self._evaluators[working_type] = Evaluator(self.plan, working_type)
+            self._evaluators[points_type] = self._evaluators[working_type]
         return self._evaluators[points_type]
 
-    def value(self, X: Any) -> Any:
-        if type(X) is np.ndarray and X.dtype is self.dtype:  # A few points take less time than the checks in `run`.
+    def value(self, X: object) -> "Array | torch.Tensor":
+        # A plain max at a few points takes less time than the checks in `_run`. So an array that is ready skips them.
+        if type(X) is np.ndarray and X.dtype is self.dtype and self._shortcut is not None:
             shape = X.shape
             if shape == self._one_row:
-                return self._native.one(X[0])
+                return self._shortcut.value(X[0])
             if shape == self._one_point:
-                return self._native.one(X)[0]
+                return self._shortcut.value(X)[0]
             if shape[1:] == self._one_point and X.flags.c_contiguous:
-                return self._native.value(X).ravel()
-        return self.run("value", X)
+                return self._native.run(X, VALUE).ravel()
+        return self._run(X, VALUE)
 
-    def winner(self, X: Any) -> Any:
-        return self.run("winner", X)
+    def winner(self, X: object) -> "Array | torch.Tensor":
+        if self.plan.no_winner:
+            raise Error(self.plan.no_winner)
+        return self._run(X, WINNER)
 
-    def gradient(self, X: Any) -> Any:
-        return self.run("gradient", X)
+    def gradient(self, X: object) -> "Array | torch.Tensor":
+        return self._run(X, GRADIENT)
 
     def warm_up(self, box: Box) -> None:
-        """Load the kernels now, and build the cell index if the box is bounded."""
-        evaluator = self._native
-        load_kernels(self.dtype)
-        evaluator.value(np.zeros((evaluator.most_plain + 1, self.inputs), self.dtype))
-        if evaluator.kernel and evaluator.index and box.bounded:
-            evaluator.index.build(box.lo, box.hi)
+        self._native.warm_up(box)
 
-    def run(self, name: str, X: Any) -> Any:
-        """The "value", "winner" or "gradient" at X."""
-        if name == "winner" and self.plan.no_winner:
-            raise Error(self.plan.no_winner)
+    def _run(self, X: object, want: Want) -> "Array | torch.Tensor":
         if type(X) is not np.ndarray and is_tensor(X):
-            return self._on_tensor(name, X)
+            return self._run_on_tensor(X, want)
         points, single = as_points(X, self.inputs)
         evaluator = self.evaluator(points.dtype)
-        return as_result(getattr(evaluator, name)(np.ascontiguousarray(points, evaluator.dtype)), single)
+        results = evaluator.run(np.ascontiguousarray(points, evaluator.dtype), want)
+        return as_result(results, single)
 
-    def _on_tensor(self, name: str, X: Any) -> Any:
+    def _run_on_tensor(self, X: "torch.Tensor", want: Want) -> "torch.Tensor":
         import torch
 
-        from reluc_runtime.tensors import Differentiable
+        from reluc_runtime.tensors import Differentiable, fits_float32, run_in_numpy
 
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
         single = is_single(tuple(X.shape), self.inputs)
-        narrow = self.dtype == np.float32 and X.element_size() <= (4 if X.is_floating_point() else 2)
-        points = X.reshape(-1, self.inputs).to(torch.float32 if narrow else torch.float64).contiguous()
-        evaluator = self._tensor_evaluator(np.dtype(np.float32 if narrow else np.float64), points)
-        if name == "value" and points.requires_grad:
-            return as_result(Differentiable.apply(points, evaluator), single)
-        return as_result(getattr(evaluator, name)(points.detach()), single)
+        in_float32 = self.dtype == FLOAT32 and fits_float32(X)
+        points = X.reshape(-1, self.inputs).to(torch.float32 if in_float32 else torch.float64).contiguous()
 
-    def _tensor_evaluator(self, dtype: np.dtype[Any], points: Any) -> Any:
-        from reluc_runtime.staged.torch import DeviceEvaluator
-        from reluc_runtime.tensors import HostEvaluator
-
+        run: Run
         if points.device.type == "cpu":
-            return HostEvaluator(self.evaluator(dtype))
-        if (key := (points.dtype, points.device)) not in self._evaluators:
-            self._evaluators[key] = DeviceEvaluator(self._native.stages, *key)
-        return self._evaluators[key]
+            evaluator = self.evaluator(FLOAT32 if in_float32 else FLOAT64)
+            run = functools.partial(run_in_numpy, evaluator.run)
+        else:
+            run = self._on_device(points.dtype, points.device)
+        if want is VALUE and points.requires_grad:
+            return as_result(Differentiable.apply(points, run), single)
+        return as_result(run(points.detach(), want), single)
+
+    def _on_device(self, dtype: "torch.dtype", device: "torch.device") -> "Run":
+        from reluc_runtime.staged.torch import DeviceEvaluator
+        from reluc_runtime.tensors import run_on_device
+
+        if (dtype, device) not in self._on_devices:
+            evaluator = DeviceEvaluator(self._native.stages, dtype, device)
+            self._on_devices[dtype, device] = functools.partial(run_on_device, evaluator)
+        return self._on_devices[dtype, device]

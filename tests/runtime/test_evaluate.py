@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import reluc
-from reluc_runtime.cpu import evaluator
+from reluc_runtime.cpu import loading
 from support.cases import integer_points, random_envelope, random_pieces, tangent_planes
 
 
 @pytest.fixture(params=["numpy", "kernel"])
 def way(request, monkeypatch):
     loaded = {np.dtype("float32"), np.dtype("float64")} if request.param == "kernel" else set()
-    monkeypatch.setattr(evaluator, "_loaded", loaded)
+    monkeypatch.setattr(loading, "_loaded", loaded)
 
 
 @pytest.mark.parametrize("seed", range(60))

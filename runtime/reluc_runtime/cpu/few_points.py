@@ -1,75 +1,113 @@
-"""The kernel's tile with the roles swapped: a piece in each lane, and four points at a time.
+"""The fused kernel's tile with the roles swapped: a piece in each lane, and a quad of points.
 
 It serves a plain max when there are too few points to fill the lanes, or too many pieces to read for every tile.
+
+The swap works because `a @ x + b` is also an affine function of the piece (b, a), with bias 0 and weights (1, x).
 """
 
-from typing import Any
+import math
 
 import numpy as np
 
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import (
-    NEXT_BLOCK,
-    TALLY,
-    THREADS,
-    Counters,
-    Matrix,
-    Vector,
-    Written,
-    compiled,
-    share,
+from reluc_runtime.cpu.jit import NEXT_BLOCK, TALLY, THREADS, Counters, Matrix, Vector, Written, compiled, share
+from reluc_runtime.cpu.simd import TILE_BYTES, claim, full, inline, larger, load, store
+from reluc_runtime.cpu.tiles import (
+    BLOCK_WORK,
+    QUAD,
+    THREAD_WORK,
+    aligned_empty,
+    ceil_divide,
+    interleaved,
+    quad_values,
 )
-from reluc_runtime.cpu.kernel import CLAIM_WORK, THREAD_WORK, aligned, tile
-from reluc_runtime.cpu.simd import TILE_BYTES, claim, full, larger, load, store
 from reluc_runtime.plan import Head
 
-MOST_POINTS = 128
+MOST_POINTS = 128  # In one pass over the pieces. The points and their maxima must stay in the cache.
 
 
-def _run(counters: Counters, X: Matrix, pieces: Vector, out: Written[Matrix]) -> None:
-    """Each thread takes blocks of pieces, and writes its maxima to a row of `out`; NaN for a point not finite."""
-    (n, d), lanes = X.shape, TILE_BYTES // X.itemsize
-    rows, blocks = -(-n // 4) * 4, len(pieces) // (lanes * (d + 1))
-    points, tops = np.zeros(rows * (d + 2), X.dtype), aligned(np.empty((rows + 2) * lanes, X.dtype))
-    for i in range(rows):
-        at = i // 4 * 4 * (d + 2) + i % 4 + 4
-        points[at] = 1  # It multiplies the intercepts.
-        for k in range(d):
-            points[np.uint64(at + 4 + 4 * k)] = X[np.uint64(min(i, n - 1)), np.uint64(k)]
-        store(tops, i, full(tops, -np.inf))
-    taken = 1 + CLAIM_WORK // (rows * lanes * (d + 1))
-    for _ in range(0, blocks, taken):
-        first = claim(counters, NEXT_BLOCK) * taken
-        for block in range(first, min(first + taken, blocks)):
-            for i in range(0, rows, 4):
-                p, q, r, s = tile(points, i * (d + 2), pieces, block * (d + 1), d + 1)
-                store(tops, i, larger(p, load(tops, i)))
-                store(tops, i + 1, larger(q, load(tops, i + 1)))
-                store(tops, i + 2, larger(r, load(tops, i + 2)))
-                store(tops, i + 3, larger(s, load(tops, i + 3)))
-    thread = claim(counters, TALLY)
-    for i in range(n):
-        out[thread, i] = tops[i * lanes : (i + 1) * lanes].max()
-    if not np.isfinite(X).all():
-        out[thread, 0] = np.nan
+class FewPointsKernel:
+    """A head of one group, as tiles of pieces. A tile has a slot for its intercepts, then one for each slope."""
 
-
-class Across:
-    def __init__(self, head: Head, dtype: np.dtype[Any]) -> None:
-        self.run, lanes = compiled(_run, dtype), TILE_BYTES // dtype.itemsize
+    def __init__(self, head: Head, dtype: np.dtype) -> None:
+        self._function = compiled(_run_tiles, dtype)
+        lanes = TILE_BYTES // dtype.itemsize
         rows = np.column_stack([head.b, head.A]).astype(dtype)
-        rows = np.pad(rows, ((0, -len(rows) % lanes), (0, 0)), mode="edge")
-        self.pieces = aligned(np.empty(rows.size + 16, dtype))[: rows.size]
-        self.pieces[:] = rows.reshape(-1, lanes, rows.shape[1]).transpose(0, 2, 1).ravel()
+        rows = np.pad(rows, ((0, -len(rows) % lanes), (0, 0)), mode="edge")  # A repeated piece changes no max.
+        self._pieces = aligned_empty(rows.size, dtype)
+        self._pieces[:] = interleaved(rows, lanes)
 
-    def __call__(self, X: Array) -> Array | None:
-        """The maxima, as (n, 1); None if a point is not finite."""
-        if len(X) > MOST_POINTS:
-            parts: list[Any] = [self(X[rows]) for rows in batches(len(X), MOST_POINTS)]
-            return None if any(part is None for part in parts) else np.concatenate(parts)
-        out = np.empty((THREADS, len(X)), X.dtype)
-        threads = share(self.run, 1 + len(X) * len(self.pieces) // THREAD_WORK, X, self.pieces, out)
-        if out[0, 0] != out[0, 0]:
+    def maxima(self, X: Array) -> Array | None:
+        """The max at each point, as (n, 1); or None, if a point is not finite."""
+        points = len(X)
+        if points > MOST_POINTS:
+            return self._maxima_in_batches(X)
+        by_thread = np.empty((THREADS, points), X.dtype)
+        threads = 1 + points * len(self._pieces) // THREAD_WORK
+        filled = share(self._function, threads, self._pieces, X, by_thread)
+        if math.isnan(by_thread[0, 0]):
             return None
-        return (out[0] if threads == 1 else out[:threads].max(axis=0))[:, None]
+        maxima = by_thread[0] if filled == 1 else by_thread[:filled].max(axis=0)
+        return maxima[:, None]
+
+    def _maxima_in_batches(self, X: Array) -> Array | None:
+        parts = []
+        for rows in batches(len(X), MOST_POINTS):
+            part = self.maxima(X[rows])
+            if part is None:
+                return None
+            parts.append(part)
+        return np.concatenate(parts)
+
+
+def _run_tiles(counters: Counters, pieces: Vector, X: Matrix, by_thread: Written[Matrix]) -> None:
+    """Each thread claims tiles of pieces, and writes its maxima to a row of `by_thread`. Tallies the rows filled.
+
+    If a point is not finite, every such row starts with NaN.
+    """
+    points, inputs = X.shape
+    lanes = TILE_BYTES // X.itemsize
+    width = 1 + inputs  # The slots of a tile.
+    tiles = len(pieces) // (lanes * width)
+    filled_points = QUAD * ceil_divide(points, QUAD)
+    block = 1 + BLOCK_WORK // (filled_points * lanes * width)
+
+    quads = np.zeros(filled_points * (1 + width), X.dtype)
+    _pack_points(X, filled_points, quads)
+    tops = aligned_empty(
+        filled_points * lanes, X.dtype
+    )  # A slot for each point: the largest piece so far in each lane.
+    for point in range(filled_points):
+        store(tops, point, full(tops, -np.inf))
+
+    while True:
+        start = claim(counters, NEXT_BLOCK) * block
+        if start >= tiles:
+            break
+        for tile in range(start, min(start + block, tiles)):
+            for point in range(0, filled_points, QUAD):
+                p, q, r, s = quad_values(quads, point * (1 + width), pieces, tile * width, width)
+                store(tops, point, larger(p, load(tops, point)))
+                store(tops, point + 1, larger(q, load(tops, point + 1)))
+                store(tops, point + 2, larger(r, load(tops, point + 2)))
+                store(tops, point + 3, larger(s, load(tops, point + 3)))
+
+    thread = claim(counters, TALLY)
+    for point in range(points):
+        by_thread[thread, point] = tops[point * lanes : (point + 1) * lanes].max()
+    if not np.isfinite(X).all():
+        by_thread[thread, 0] = np.nan
+
+
+@inline
+def _pack_points(X: Array, filled_points: int, quads: Array) -> None:
+    """Interleave the rows (0, 1, x) into `quads`, which holds zeros. The last point fills the last quad."""
+    points, inputs = X.shape
+    for point in range(filled_points):
+        quad, place = divmod(point, QUAD)
+        bias_at = quad * QUAD * (2 + inputs) + place
+        quads[bias_at + QUAD] = 1
+        row = np.uint64(min(point, points - 1))
+        for k in range(inputs):
+            quads[np.uint64(bias_at + QUAD * (2 + k))] = X[row, np.uint64(k)]

@@ -47,10 +47,16 @@ Int64Matrix: TypeAlias = Annotated[Array, Layout(2, INT64)]
 Int32Vector: TypeAlias = Annotated[Array, Layout(1, INT32)]
 Int32Matrix: TypeAlias = Annotated[Array, Layout(2, INT32)]
 
+_T = TypeVar("_T")
+
 # An array is read-only unless it is marked, as in `Written[Matrix]`.
 _WRITTEN = "written"
-_SomeArray = TypeVar("_SomeArray")
-Written: TypeAlias = Annotated[_SomeArray, _WRITTEN]
+Written: TypeAlias = Annotated[_T, _WRITTEN]
+
+# numba takes a microsecond to recognise a NamedTuple, on every call. So for `Fields[Pair]` the caller passes
+# `tuple(pair)`, and the function starts with `pair = Pair(*fields)`. The class's annotations give the fields' types.
+_FIELDS = "fields"
+Fields: TypeAlias = Annotated[_T, _FIELDS]
 
 # The threads of one call share two counters, which start at 0 and which `simd.claim` advances.
 Counters: TypeAlias = Written[Int64Vector]
@@ -108,7 +114,10 @@ def _numba_type(annotation: type, dtype: np.dtype) -> "numba.types.Type":
         return numba.int64
     if annotation is float:
         return numba.float64
-    _, layout, *marks = get_args(annotation)
+    base, *marks = get_args(annotation)
+    if _FIELDS in marks:
+        return numba.types.Tuple([_numba_type(field, dtype) for field in inspect.get_annotations(base).values()])
+    layout = marks[0]
     element = dtype if layout.element is None else layout.element
     return numba.types.Array(numba.from_dtype(element), layout.axes, "C", readonly=_WRITTEN not in marks)
 

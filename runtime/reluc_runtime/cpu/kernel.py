@@ -1,29 +1,23 @@
-"""The fused CPU kernel: a whole plan on one tile of points at a time, with a point in each SIMD lane."""
+"""The fused CPU kernel: a whole plan on one tile of points at a time, with a point in each SIMD lane.
+
+Each thread keeps the slots of one tile in a flat array, which is small enough to stay in its cache:
+
+    the plan's slots | 3 spare | the extra slots
+
+A dense step writes whole quads, so it may run over into the spare slots. The extra slots depend on the mode. For
+`WINNERS` they hold the winner of each slot before them. For `SOFT_GRADIENTS` they hold each head group's gradient.
+"""
 
 import math
-from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 
-from reluc_runtime.base.ragged import offsets_of, owners, spans
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import (
-    NEXT_BLOCK,
-    TALLY,
-    Counters,
-    Float64Vector,
-    Int64Matrix,
-    Int64Vector,
-    Matrix,
-    Vector,
-    Written,
-    compiled,
-    share,
-)
+from reluc_runtime.cpu.jit import NEXT_BLOCK, TALLY, Counters, Fields, Int64Vector, Matrix, Written, compiled, share
+from reluc_runtime.cpu.packing import DENSE_SUMS, MAXIMA, PackedHead, PackedTail, Step, pack_head, pack_tail
 from reluc_runtime.cpu.simd import (
     TILE_BYTES,
+    Lanes,
     add,
     claim,
     divide,
@@ -31,6 +25,7 @@ from reluc_runtime.cpu.simd import (
     fma,
     full,
     if_greater,
+    inline,
     larger,
     load,
     log,
@@ -39,248 +34,309 @@ from reluc_runtime.cpu.simd import (
     store,
     subtract,
 )
+from reluc_runtime.cpu.tiles import BLOCK_WORK, QUAD, THREAD_WORK, aligned_empty, ceil_divide, quad_values
 from reluc_runtime.plan import Plan
 
-VALUES, WINNERS, SOFT_GRADIENTS = range(3)
-SPARSE, DENSE, MAXIMA = range(3)
-CLAIM_WORK = 1 << 19  # Multiply-adds that a thread claims at once.
-THREAD_WORK = 1 << 22  # Those that repay waking a thread.
+# The modes.
+VALUES = 0
+WINNERS = 1
+SOFT_GRADIENTS = 2
+
+SPARE_SLOTS = QUAD - 1
+NO_GRADIENT = -1  # In place of the slot that a gradient starts at.
 LOG2_E = 1 / math.log(2)
 
-inline = numba.njit(inline="always")
+
+class Kernel:
+    """A plan, ready for the kernel in one type.
+
+    Each method takes C-ordered (n, inputs) points of that type. It returns a row for each point, and whether all the
+    points were finite. The row of a point that is not finite is undefined.
+    """
+
+    def __init__(self, plan: Plan, dtype: np.dtype) -> None:
+        self.plan = plan
+        self.dtype = dtype
+        self._function = compiled(_run_plan, dtype)
+        head = pack_head(plan.head, dtype)
+        self._head = tuple(head)
+        self._tail = tuple(pack_tail(plan, dtype))
+        self._first_extra = plan.slots + SPARE_SLOTS
+        self._lanes = TILE_BYTES // dtype.itemsize
+        # For each point, in the time of a quad's multiply-add. Links and slots take longer, as they go through memory.
+        self._work = len(head.quads) + 4 * len(plan.source) + 8 * plan.slots
+        self._block = self._lanes * max(1, BLOCK_WORK // (self._work * self._lanes))
+
+    def values(self, X: Array) -> tuple[Array, bool]:
+        """The outputs."""
+        return self._run(X, VALUES, self.plan.outputs)
+
+    def winners(self, X: Array) -> tuple[Array, bool]:
+        """The outputs' winners, as floats."""
+        return self._run(X, WINNERS, self._first_extra + self.plan.outputs)
+
+    def values_and_winners(self, X: Array) -> tuple[Array, bool]:
+        """The outputs, then their winners."""
+        outputs = self.plan.outputs
+        return self._run(X, WINNERS, np.append(outputs, self._first_extra + outputs))
+
+    def values_and_soft_gradients(self, X: Array) -> tuple[Array, bool]:
+        """The outputs, then the gradient of each of the head's log-sum-exps."""
+        gradients = self._first_extra + np.arange(self.plan.head.groups * self.plan.inputs)
+        return self._run(X, SOFT_GRADIENTS, np.append(self.plan.outputs, gradients))
+
+    def _run(self, X: Array, mode: int, wanted: Array) -> tuple[Array, bool]:
+        points = len(X)
+        out = np.empty((points, len(wanted)), self.dtype)
+        threads = 1 + points * self._work // THREAD_WORK
+        if threads > 1:
+            threads = min(threads, ceil_divide(points, self._lanes))  # No more than there are tiles.
+        bad_tiles = share(self._function, threads, self._head, self._tail, mode, self._block, X, wanted, out)
+        return out, bad_tiles == 0
 
 
-@register_jitable
-def aligned(room: Array) -> Array:
-    """The array from its first cache line on."""
-    return room[-np.int64(room.ctypes.data) % 64 // room.itemsize :]
+def _run_plan(
+    counters: Counters,
+    head_fields: Fields[PackedHead],
+    tail_fields: Fields[PackedTail],
+    mode: int,
+    block: int,
+    X: Matrix,
+    wanted: Int64Vector,
+    out: Written[Matrix],
+) -> None:
+    """Fill `out` from the `wanted` slots, claiming `block` points at a time. Tallies the tiles that are not finite."""
+    head = PackedHead(*head_fields)
+    tail = PackedTail(*tail_fields)
+    points, inputs = X.shape
+    lanes = TILE_BYTES // X.itemsize
+    first_extra = len(tail.bias) + SPARE_SLOTS
+    winner_slots = first_extra if mode == WINNERS else 0
+    gradient_slots = len(head.tau) * inputs if mode == SOFT_GRADIENTS else 0
+    slots = aligned_empty((first_extra + winner_slots + gradient_slots) * lanes, X.dtype)
+    winners = slots[first_extra * lanes : (first_extra + winner_slots) * lanes]  # Empty unless they are wanted.
+    gradients_at = first_extra if mode == SOFT_GRADIENTS else NO_GRADIENT
+    if len(winners):
+        for k in range(inputs):
+            store(winners, k, full(winners, 0))
+
+    while True:
+        start = claim(counters, NEXT_BLOCK) * block
+        if start >= points:
+            return
+        for first in range(start, min(start + block, points), lanes):
+            count = min(lanes, points - first)
+            _read_points(X, first, count, lanes, slots)
+            if not _inputs_are_finite(slots, inputs, lanes):
+                claim(counters, TALLY)
+            _run_head(head, inputs, slots, winners, gradients_at)
+            _run_tail(tail, slots, winners)
+            _write_results(slots, wanted, first, count, lanes, out)
+
+
+# Points in and results out. An unsigned index spares numba's test for a negative one.
 
 
 @inline
-def tile(packed: Array, at: int, slots: Array, first: int, width: int) -> Any:
-    """Four affine functions of `width` slots. They are packed as four biases, then four weights for each slot."""
-    p, q, r, s = splat(packed, at), splat(packed, at + 1), splat(packed, at + 2), splat(packed, at + 3)
-    for slot in range(first, first + width):
-        x, at = load(slots, slot), at + 4
-        p, q = fma(splat(packed, at), x, p), fma(splat(packed, at + 1), x, q)
-        r, s = fma(splat(packed, at + 2), x, r), fma(splat(packed, at + 3), x, s)
-    return p, q, r, s
+def _read_points(X: Array, first: int, count: int, lanes: int, slots: Array) -> None:
+    """Put `count` points in the inputs' slots. The last one also fills the lanes that are left over."""
+    for lane in range(lanes):
+        point = np.uint64(first + min(lane, count - 1))
+        for k in range(X.shape[1]):
+            slots[np.uint64(k * lanes + lane)] = X[point, np.uint64(k)]
 
 
 @inline
-def _largest(packed: Array, start: int, stop: int, slots: Array, d: int) -> Any:
+def _inputs_are_finite(slots: Array, inputs: int, lanes: int) -> bool:
+    """`0 * x` is 0 for a finite x, and NaN for any other. So one sum of them tests all the inputs."""
+    zero = full(slots, 0)
+    sums = zero
+    for k in range(inputs):
+        sums = fma(load(slots, k), zero, sums)
+    store(slots, inputs, sums)  # The slot after the inputs is not in use yet.
+    finite = True
+    for lane in range(lanes):
+        finite &= slots[np.uint64(inputs * lanes + lane)] == 0
+    return finite
+
+
+@inline
+def _write_results(slots: Array, wanted: Array, first: int, count: int, lanes: int, out: Array) -> None:
+    for column in range(len(wanted)):
+        at = wanted[column] * lanes
+        for lane in range(count):
+            out[np.uint64(first + lane), np.uint64(column)] = slots[np.uint64(at + lane)]
+
+
+# The head. A group is the quads `start:stop`.
+
+
+@inline
+def _run_head(head: PackedHead, inputs: int, slots: Array, winners: Array, gradients_at: int) -> None:
+    for group in range(len(head.tau)):
+        start = head.offsets[group]
+        stop = head.offsets[group + 1]
+        if len(winners):
+            value, winner = _group_max_and_winner(head, start, stop, inputs, slots)
+            store(winners, inputs + group, winner)
+        else:
+            value = _group_max(head, start, stop, inputs, slots)
+        if head.tau[group] > 0:
+            gradient_at = NO_GRADIENT if gradients_at == NO_GRADIENT else gradients_at + group * inputs
+            value = _group_log_sum_exp(head, start, stop, inputs, slots, value, head.tau[group], gradient_at)
+        store(slots, inputs + group, value)
+
+
+@inline
+def _group_max(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> Lanes:
     top = full(slots, -np.inf)
     for quad in range(start, stop):
-        p, q, r, s = tile(packed, quad * 4 * (d + 1), slots, 0, d)
+        p, q, r, s = quad_values(head.quads, quad * QUAD * (1 + inputs), slots, 0, inputs)
         top = larger(larger(larger(p, q), larger(r, s)), top)
     return top
 
 
 @inline
-def _winning(packed: Array, numbers: Array, start: int, stop: int, slots: Array, d: int) -> Any:
-    top, won = full(slots, -np.inf), splat(numbers, 4 * start)
+def _group_max_and_winner(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> tuple[Lanes, Lanes]:
+    """Only a larger piece takes the lead, so the first of a tie wins."""
+    top = full(slots, -np.inf)
+    winner = splat(head.numbers, QUAD * start)
     for quad in range(start, stop):
-        p, q, r, s = tile(packed, quad * 4 * (d + 1), slots, 0, d)
-        top, won = larger(p, top), if_greater(p, top, splat(numbers, 4 * quad), won)
-        top, won = larger(q, top), if_greater(q, top, splat(numbers, 4 * quad + 1), won)
-        top, won = larger(r, top), if_greater(r, top, splat(numbers, 4 * quad + 2), won)
-        top, won = larger(s, top), if_greater(s, top, splat(numbers, 4 * quad + 3), won)
-    return top, won
+        p, q, r, s = quad_values(head.quads, quad * QUAD * (1 + inputs), slots, 0, inputs)
+        winner = if_greater(p, top, splat(head.numbers, QUAD * quad), winner)
+        top = larger(p, top)
+        winner = if_greater(q, top, splat(head.numbers, QUAD * quad + 1), winner)
+        top = larger(q, top)
+        winner = if_greater(r, top, splat(head.numbers, QUAD * quad + 2), winner)
+        top = larger(r, top)
+        winner = if_greater(s, top, splat(head.numbers, QUAD * quad + 3), winner)
+        top = larger(s, top)
+    return top, winner
 
 
 @inline
-def _soften(packed: Array, start: int, stop: int, slots: Array, d: int, top: Any, tau: float, gradient: int) -> Any:
-    """The log-sum-exp, given the max. Its gradient goes to the d slots from `gradient`, unless that is 0."""
-    total, rate = full(slots, 0), full(slots, LOG2_E / tau)
-    wanted = d if gradient else 0
-    for k in range(wanted):
-        store(slots, gradient + k, total)
+def _group_log_sum_exp(
+    head: PackedHead, start: int, stop: int, inputs: int, slots: Array, top: Lanes, tau: float, gradient_at: int
+) -> Lanes:
+    """`top + tau * log(total)`, where `top` is the max and each piece adds its share `exp((piece - top) / tau)`.
+
+    The gradient is the mean of the slopes, weighted by those shares. It goes to the slots from `gradient_at` on.
+    """
+    gradient_size = 0 if gradient_at == NO_GRADIENT else inputs
+    for k in range(gradient_size):
+        store(slots, gradient_at + k, full(slots, 0))
+
+    rate = full(slots, LOG2_E / tau)
+    total = full(slots, 0)
     for quad in range(start, stop):
-        at = quad * 4 * (d + 1)
-        p, q, r, s = tile(packed, at, slots, 0, d)
-        p, q = exp2(multiply(subtract(p, top), rate)), exp2(multiply(subtract(q, top), rate))
-        r, s = exp2(multiply(subtract(r, top), rate)), exp2(multiply(subtract(s, top), rate))
+        at = quad * QUAD * (1 + inputs)
+        p, q, r, s = quad_values(head.quads, at, slots, 0, inputs)
+        p = _share(p, top, rate)
+        q = _share(q, top, rate)
+        r = _share(r, top, rate)
+        s = _share(s, top, rate)
         total = add(total, add(add(p, q), add(r, s)))
-        for k in range(wanted):
-            at += 4
-            slope = fma(splat(packed, at), p, fma(splat(packed, at + 1), q, load(slots, gradient + k)))
-            store(slots, gradient + k, fma(splat(packed, at + 2), r, fma(splat(packed, at + 3), s, slope)))
-    for k in range(wanted):
-        store(slots, gradient + k, divide(load(slots, gradient + k), total))
+        for k in range(gradient_size):
+            at += QUAD
+            slope = load(slots, gradient_at + k)
+            slope = fma(splat(head.quads, at + 1), q, slope)
+            slope = fma(splat(head.quads, at), p, slope)
+            slope = fma(splat(head.quads, at + 3), s, slope)
+            slope = fma(splat(head.quads, at + 2), r, slope)
+            store(slots, gradient_at + k, slope)
+
+    for k in range(gradient_size):
+        store(slots, gradient_at + k, divide(load(slots, gradient_at + k), total))
     return fma(full(slots, tau), log(total), top)
 
 
 @inline
-def _reduce(
-    slots: Array, wins: Array, slot: int, tau: float, start: int, stop: int, source: Array, weight: Array
-) -> None:
-    """A max or a log-sum-exp of earlier slots; and its winner, if there is room for winners."""
-    top = load(slots, source[start])
-    if len(wins):
-        won = add(splat(weight, start), load(wins, source[start]))
-        for link in range(start + 1, stop):
-            value, number = load(slots, source[link]), add(splat(weight, link), load(wins, source[link]))
-            won = if_greater(value, top, number, if_greater(top, value, won, if_greater(won, number, number, won)))
-            top = larger(value, top)
-        store(wins, slot, won)
-    else:
-        for link in range(start + 1, stop):
-            top = larger(load(slots, source[link]), top)
-    if tau > 0:
-        total, rate = full(slots, 0), full(slots, LOG2_E / tau)
-        for link in range(start, stop):
-            total = add(total, exp2(multiply(subtract(load(slots, source[link]), top), rate)))
-        top = fma(full(slots, tau), log(total), top)
-    store(slots, slot, top)
+def _share(value: Lanes, top: Lanes, rate: Lanes) -> Lanes:
+    """`exp((value - top) / tau)`, where `rate` is `LOG2_E / tau`."""
+    return exp2(multiply(subtract(value, top), rate))
 
 
-def _run(
-    counters: Counters,
-    mode: int,
-    tiles: int,
-    X: Matrix,
-    out: Written[Matrix],
-    packed: Vector,
-    numbers: Vector,
-    quads: Int64Vector,
-    steps: Int64Matrix,
-    table: Int64Matrix,
-    bias: Vector,
-    tau: Float64Vector,
-    source: Int64Vector,
-    weight: Vector,
-    outputs: Int64Vector,
-) -> None:
-    """Fill `out` from the `outputs` slots, and count the tiles that hold a point that is not finite.
-
-    The plan's slots are followed by their winners, or by the gradients of the head's groups, if the mode has them.
-    """
-    (n, d), lanes, groups = X.shape, TILE_BYTES // X.itemsize, len(quads) - 1
-    spare = len(bias) + 3  # A dense step writes four slots at a time.
-    further = groups * d if mode == SOFT_GRADIENTS else spare if mode == WINNERS else 0
-    slots = aligned(np.empty((spare + further + 2) * lanes, X.dtype))
-    wins = slots[spare * lanes : (2 if mode == WINNERS else 1) * spare * lanes]
-    wins[: d * lanes] = 0
-    for _ in range(0, n, tiles * lanes):
-        claimed = claim(counters, NEXT_BLOCK) * tiles * lanes
-        if claimed >= n:
-            break
-        for first in range(claimed, min(claimed + tiles * lanes, n), lanes):
-            count, poison = min(lanes, n - first), full(slots, 0)
-            for lane in range(lanes):
-                point = np.uint64(first + min(lane, count - 1))
-                for k in range(d):
-                    slots[np.uint64(k * lanes + lane)] = X[point, np.uint64(k)]
-            for k in range(d):
-                poison = fma(load(slots, k), full(slots, 0), poison)
-            store(slots, d, poison)
-            if np.isnan(slots[d * lanes : (d + 1) * lanes].sum()):
-                claim(counters, TALLY)
-
-            for group in range(groups):
-                start, stop, slot = quads[group], quads[group + 1], d + group
-                if mode == WINNERS:
-                    top, won = _winning(packed, numbers, start, stop, slots, d)
-                    store(wins, slot, won)
-                else:
-                    top = _largest(packed, start, stop, slots, d)
-                if tau[slot] > 0:
-                    gradient = spare + group * d if mode == SOFT_GRADIENTS else 0
-                    top = _soften(packed, start, stop, slots, d, top, tau[slot], gradient)
-                store(slots, slot, top)
-
-            for step in range(len(steps)):
-                kind, start, stop = steps[step, 0], steps[step, 1], steps[step, 2]
-                if kind == DENSE:
-                    lowest, width, at = steps[step, 3], steps[step, 4], steps[step, 5]
-                    for slot in range(start, stop, 4):
-                        p, q, r, s = tile(packed, at + (slot - start) * (width + 1), slots, lowest, width)
-                        store(slots, slot, p), store(slots, slot + 1, q)
-                        store(slots, slot + 2, r), store(slots, slot + 3, s)
-                for slot in range(start, stop):
-                    if kind == MAXIMA:
-                        _reduce(slots, wins, slot, tau[slot], table[slot, 0], table[slot, 1], source, weight)
-                        continue
-                    if kind == SPARSE:
-                        total = splat(bias, slot)
-                        for link in range(table[slot, 0], table[slot, 1]):
-                            total = fma(splat(weight, link), load(slots, source[link]), total)
-                        store(slots, slot, total)
-                    if mode == WINNERS:
-                        store(wins, slot, load(wins, table[slot, 2]))
-
-            for j in range(len(outputs)):
-                at = outputs[j] * lanes
-                for lane in range(count):
-                    out[np.uint64(first + lane), np.uint64(j)] = slots[np.uint64(at + lane)]
+# The tail.
 
 
-def _packed(rows: Array) -> Array:
-    """Rows (bias, weights), a multiple of four of them, in the order in which `tile` reads them."""
-    return rows.reshape(-1, 4, rows.shape[1]).transpose(0, 2, 1).ravel()
+@inline
+def _run_tail(tail: PackedTail, slots: Array, winners: Array) -> None:
+    for i in range(len(tail.steps)):
+        step = tail.steps[i]
+        if step.kind == MAXIMA:
+            _run_maxima(tail, step, slots, winners)
+            continue
+        if step.kind == DENSE_SUMS:
+            _run_dense_sums(tail, step, slots)
+        else:
+            _run_sparse_sums(tail, step, slots)
+        if len(winners):
+            for slot in range(step.start, step.stop):
+                store(winners, slot, load(winners, tail.follows[slot]))
 
 
-class Kernel:
-    """A plan, laid out for the kernel in one type."""
+@inline
+def _run_dense_sums(tail: PackedTail, step: Step, slots: Array) -> None:
+    for slot in range(step.start, step.stop, QUAD):
+        at = step.quads_at + (slot - step.start) * (1 + step.sources)
+        p, q, r, s = quad_values(tail.quads, at, slots, step.first_source, step.sources)
+        store(slots, slot, p)
+        store(slots, slot + 1, q)
+        store(slots, slot + 2, r)
+        store(slots, slot + 3, s)
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any]) -> None:
-        head, self.plan, self.dtype = plan.head, plan, dtype
-        self.run = compiled(_run, dtype)
-        self.lanes = TILE_BYTES // dtype.itemsize
-        sizes = np.diff(head.offsets)
-        quads = offsets_of(-(-sizes // 4))
-        rows, numbers = np.zeros((4 * quads[-1], 1 + plan.inputs), dtype), np.zeros(4 * quads[-1], dtype)
-        places = spans(4 * quads[:-1], sizes)
-        rows[:, 0] = -np.inf
-        rows[places, 0], rows[places, 1:], numbers[places] = head.b, head.A, head.numbers
-        packed, steps, filled = [_packed(rows)], [], rows.size
-        for start, stop in zip(plan.steps[:-1].tolist(), plan.steps[1:].tolist()):
-            steps.append([MAXIMA if plan.is_max[start] else SPARSE, start, stop, 0, 0, 0])
-            if stop - start >= 4 and not plan.is_max[start] and (dense := self._dense(start, stop)):
-                steps[-1] = [DENSE, start, stop, dense[0], dense[1].shape[1] - 1, filled]
-                packed.append(_packed(dense[1]))
-                filled += dense[1].size
-        tau = plan.tau.copy()
-        tau[plan.inputs : plan.inputs + head.groups] = 0 if head.tau is None else head.tau
-        table = np.column_stack([plan.offsets[:-1], plan.offsets[1:], plan.follows])
-        self.arrays = [np.concatenate(packed), numbers, quads, np.array(steps, np.int64).reshape(-1, 6), table]
-        self.arrays += [
-            plan.bias.astype(dtype),
-            tau,
-            plan.source,
-            np.where(plan.is_max[owners(plan.offsets)], plan.number, plan.coefficient).astype(dtype),
-        ]
-        self.work = rows.size + 4 * len(plan.source) + 8 * plan.slots
 
-    def _dense(self, start: int, stop: int) -> tuple[int, Array] | None:
-        """A step's lowest source, and its rows over the slots from there on, if the tile would be quicker on them."""
-        plan, offsets = self.plan, self.plan.offsets[start : stop + 1]
-        links = slice(offsets[0], offsets[-1])
-        source = plan.source[links]
-        if not len(source) or (stop - start) * (np.ptp(source) + 1) > 3 * len(source):
-            return None
-        rows = np.zeros((-((start - stop) // 4) * 4, np.ptp(source) + 2), self.dtype)
-        rows[: stop - start, 0] = plan.bias[start:stop]
-        np.add.at(rows, (owners(offsets), 1 + source - source.min()), plan.coefficient[links])
-        return int(source.min()), rows
+@inline
+def _run_sparse_sums(tail: PackedTail, step: Step, slots: Array) -> None:
+    for slot in range(step.start, step.stop):
+        total = splat(tail.bias, slot)
+        for link in range(tail.offsets[slot], tail.offsets[slot + 1]):
+            total = fma(splat(tail.coefficient, link), load(slots, tail.source[link]), total)
+        store(slots, slot, total)
 
-    def values(self, X: Array) -> tuple[Array, bool]:
-        """The outputs; and, here as below, whether some points were not finite, which leaves theirs undefined."""
-        return self._run(X, VALUES, self.plan.outputs)
 
-    def winners(self, X: Array, with_values: bool = False) -> tuple[Array, bool]:
-        """The winners as floats, after the values if those are wanted."""
-        outputs = self.plan.outputs + self.plan.slots + 3
-        return self._run(X, WINNERS, np.append(self.plan.outputs, outputs) if with_values else outputs)
+@inline
+def _run_maxima(tail: PackedTail, step: Step, slots: Array, winners: Array) -> None:
+    for slot in range(step.start, step.stop):
+        start = tail.offsets[slot]
+        stop = tail.offsets[slot + 1]
+        if len(winners):
+            value, winner = _links_max_and_winner(tail, start, stop, slots, winners)
+            store(winners, slot, winner)
+        else:
+            value = _links_max(tail, start, stop, slots)
+        if tail.tau[slot] > 0:
+            value = _links_log_sum_exp(tail, start, stop, slots, value, tail.tau[slot])
+        store(slots, slot, value)
 
-    def soft_gradients(self, X: Array) -> tuple[Array, bool]:
-        """The outputs, then the gradient of each of the head's log-sum-exps."""
-        plan = self.plan
-        gradients = plan.slots + 3 + np.arange(plan.head.groups * plan.inputs)
-        return self._run(X, SOFT_GRADIENTS, np.append(plan.outputs, gradients))
 
-    def _run(self, X: Array, mode: int, outputs: Array) -> tuple[Array, bool]:
-        out = np.empty((len(X), len(outputs)), self.dtype)
-        tiles = max(1, CLAIM_WORK // (self.work * self.lanes))
-        threads = min(1 + len(X) * self.work // THREAD_WORK, -(-len(X) // self.lanes))
-        return out, share(self.run, threads, mode, tiles, X, out, *self.arrays, outputs) > 0
+@inline
+def _links_max(tail: PackedTail, start: int, stop: int, slots: Array) -> Lanes:
+    top = load(slots, tail.source[start])
+    for link in range(start + 1, stop):
+        top = larger(load(slots, tail.source[link]), top)
+    return top
+
+
+@inline
+def _links_max_and_winner(tail: PackedTail, start: int, stop: int, slots: Array, winners: Array) -> tuple[Lanes, Lanes]:
+    """The members' numbers come in any order, so a tie must look for the lower one."""
+    top = load(slots, tail.source[start])
+    winner = add(splat(tail.number, start), load(winners, tail.source[start]))
+    for link in range(start + 1, stop):
+        value = load(slots, tail.source[link])
+        number = add(splat(tail.number, link), load(winners, tail.source[link]))
+        if_tied = if_greater(winner, number, number, winner)
+        if_not_above = if_greater(top, value, winner, if_tied)
+        winner = if_greater(value, top, number, if_not_above)
+        top = larger(value, top)
+    return top, winner
+
+
+@inline
+def _links_log_sum_exp(tail: PackedTail, start: int, stop: int, slots: Array, top: Lanes, tau: float) -> Lanes:
+    rate = full(slots, LOG2_E / tau)
+    total = full(slots, 0)
+    for link in range(start, stop):
+        total = add(total, _share(load(slots, tail.source[link]), top, rate))
+    return fma(full(slots, tau), log(total), top)

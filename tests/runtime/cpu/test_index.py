@@ -23,7 +23,7 @@ def test_the_index_gives_the_bits_of_the_full_scan(kind, d, dtype, rng):
     X = np.vstack([rng.uniform(-1.1, 1.1, (3000, d)), rng.integers(-8, 9, (1000, d)) / 8]).astype(dtype)
     evaluator = f.runner.evaluator(f.dtype)
     assert evaluator.index.grids[0].cells > 1
-    values, rows = evaluator.index(X)
+    values, rows = evaluator.index.look_up(X)
     assert_array_equal(values.T, evaluator.kernel.values(X)[0])
     assert_array_equal(evaluator.plan.head.numbers[rows.T], evaluator.kernel.winners(X)[0])
     assert_allclose(f(X), f.reference(X), rtol=1e-5, atol=1e-6)
