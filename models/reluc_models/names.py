@@ -5,28 +5,46 @@ from collections.abc import Iterable, Sequence
 
 from reluc_runtime.base.errors import Error, show
 
+PADDED_DIGITS = 20  # Numbers of one length sort as text does. Every 64-bit index fits in this one.
+
 
 def natural_order(names: Iterable[str]) -> list[str]:
     """Names sorted so that x2 comes before x10."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+    def key(name: str) -> tuple[str, str]:
+        padded = re.sub(r"\d+", lambda digits: digits[0].zfill(PADDED_DIGITS), name)
+        return padded, name  # The name itself decides between x1 and x01.
+
+    return sorted(names, key=key)
 
 
 def find(names: Sequence[str], wanted: str) -> int | None:
-    """The position of a name: as written if it is there, else in any letter case and spacing."""
+    """The position of a name: as written if it is there, else in any letter case and spacing.
+
+    >>> find(["x", "Water  level"], "water level")
+    1
+    """
     if wanted in names:
         return names.index(wanted)
-    loose = [i for i, name in enumerate(names) if name.casefold().split() == wanted.casefold().split()]
-    if len(loose) > 1:
-        raise Error(f"the names {show([names[i] for i in loose])} all match {show(wanted)}; rename all but one")
-    return loose[0] if loose else None
+    words = wanted.casefold().split()
+    alike = [i for i, name in enumerate(names) if name.casefold().split() == words]
+    if len(alike) > 1:
+        raise Error(f"the names {show([names[i] for i in alike])} all match {show(wanted)}; rename all but one")
+    return alike[0] if alike else None
 
 
 def positions(names: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
-    """Where some names are. Each entry of `wanted` is a name, or several with commas between them."""
+    """Where some names are, each once. An entry of `wanted` is a name, or several with commas between them.
+
+    >>> positions(["a", "b", "(2, 1)"], ["(2, 1)", "b,a", "a"])
+    [2, 1, 0]
+    """
     found = []
     for entry in wanted or []:
-        for name in [entry] if find(names, entry) is not None else entry.split(","):
-            if (position := find(names, name)) is None:
+        is_one_name = find(names, entry) is not None
+        for name in [entry] if is_one_name else entry.split(","):
+            position = find(names, name)
+            if position is None:
                 raise Error(f"there is no {show(name)} among {show(list(names))}")
             found.append(position)
     return list(dict.fromkeys(found))

@@ -3,10 +3,7 @@
 The asserts describe the unsafe set. With each comparison as `g <= 0`, `and` is a max and `or` is a min.
 """
 
-import math
-import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,183 +11,126 @@ from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
 from reluc_models.expr.algebra import matrix
 from reluc_models.io.files import read_text, reading, replacing
+from reluc_models.io.vnnlib import CONSTANT, LOWER, UPPER, Comparison, Condition, Limits, Linear, parse_conditions
 from reluc_runtime.base.box import Box
-from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, PathLike
-
-MOST_NESTING = 10_000
-CONSTANT = -1
-Linear = dict[int, float]  # A coefficient for each of the inputs and then the outputs, and for CONSTANT.
 
 
 @dataclass(frozen=True, eq=False)
 class Property:
-    """Within `domain`, `envelope` is at most 0 exactly on the unsafe set."""
+    """A property of a network with d inputs, as `read_property` gives it.
+
+    Attributes:
+        envelope: Has the network's inputs and one output. Within the domain, it is at most 0 exactly on the unsafe set.
+        domain: The box that bounds the inputs: (lo, hi), each of shape (d,).
+
+    >>> from pathlib import Path
+    >>> _ = Path("p.vnnlib").write_text("(assert (<= -1 X_0 2)) (assert (>= Y_0 3))")
+    >>> unsafe = reluc.read_property("p.vnnlib", reluc.parse("abs(x)"))
+    >>> reluc.compile(unsafe.envelope, unsafe.domain)([[-1], [2]])
+    array([2., 1.])
+    """
 
     envelope: Envelope
     domain: tuple[Array, Array]
 
     def text(self) -> str:
-        """The matching VNN-LIB property: the box, and `Y_0 <= 0`."""
-        lines = [f"(declare-const X_{i} Real)" for i in range(self.envelope.inputs)] + ["(declare-const Y_0 Real)"]
-        for i, ends in enumerate(zip(*self.domain)):
-            lines += [
-                f"(assert ({op} X_{i} {np.format_float_positional(end, trim='0')}))"
-                for op, end in zip((">=", "<="), ends)
-            ]
-        return "\n".join([*lines, "(assert (<= Y_0 0.0))", ""])
+        """The VNN-LIB property that goes with `envelope`: the box, and `Y_0 <= 0`.
+
+        >>> print(Property(reluc.parse("1 - x"), (np.zeros(1), np.ones(1))).text(), end="")
+        (declare-const X_0 Real)
+        (declare-const Y_0 Real)
+        (assert (>= X_0 0.0))
+        (assert (<= X_0 1.0))
+        (assert (<= Y_0 0.0))
+        """
+        lines = [f"(declare-const X_{i} Real)" for i in range(self.envelope.inputs)]
+        lines.append("(declare-const Y_0 Real)")
+        for i, (lo, hi) in enumerate(zip(*self.domain)):
+            lines.append(f"(assert (>= X_{i} {_decimal(lo)}))")
+            lines.append(f"(assert (<= X_{i} {_decimal(hi)}))")
+        lines.append("(assert (<= Y_0 0.0))")
+        return "\n".join(lines) + "\n"
 
     def save(self, path: PathLike) -> None:
+        """Write `text()` to `path`, for a verifier to read beside the exported `envelope`.
+
+        >>> Property(reluc.parse("1 - x"), (np.zeros(1), np.ones(1))).save("p.vnnlib")
+        """
         with replacing(path) as draft:
             draft.write_text(self.text())
 
 
-@dataclass(eq=False)
-class _Condition:
-    """`atom <= 0`, or the "and" or "or" of parts. `limits` maps (input, side) to a bound on `side * input`."""
-
-    kind: str
-    parts: list["_Condition"] = field(default_factory=list)
-    atom: Linear = field(default_factory=dict)
-    limits: dict[tuple[int, int], float] = field(default_factory=dict)
-
-
-def _combination(terms: list[Linear], factors: list[float]) -> Linear:
-    total: Linear = {}
-    for term, factor in zip(terms, factors):
-        for key, value in term.items():
-            total[key] = total.get(key, 0.0) + factor * value
-    if not all(map(math.isfinite, total.values())):
-        raise Error("a number is too large")
-    return {key: value for key, value in total.items() if value}
-
-
-class _Parser:
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.sizes = {"X": inputs, "Y": outputs}
-        self.conditions: list[_Condition] = []  # Each after its parts.
-        self.asserted: list[_Condition] = []
-
-    def term(self, item: Any) -> Linear:
-        if isinstance(item, dict):
-            return item
-        if isinstance(item, str) and (match := re.fullmatch(r"([XY])_([0-9]{1,9})", item)):
-            if int(match[2]) >= self.sizes[match[1]]:
-                raise Error(
-                    f"{item} is past the network's {self.sizes[match[1]]} {'inputs' if match[1] == 'X' else 'outputs'}"
-                )
-            return {int(match[2]) + self.sizes["X"] * (match[1] == "Y"): 1.0}
-        if isinstance(item, str) and re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", item):
-            return _combination([{CONSTANT: float(item)}], [1.0])
-        raise Error(f"expected X_i, Y_i or a number; got {show(item) if isinstance(item, str) else 'a condition'}")
-
-    def at_most(self, a: Linear, b: Linear) -> _Condition:
-        condition = _Condition("atom", atom=_combination([a, b], [1, -1]))
-        variables = [key for key in condition.atom if key != CONSTANT]
-        if len(variables) == 1 and variables[0] < self.sizes["X"]:
-            factor = condition.atom[variables[0]]
-            condition.limits[variables[0], 1 if factor > 0 else -1] = -condition.atom.get(CONSTANT, 0.0) / abs(factor)
-        self.conditions.append(condition)
-        return condition
-
-    def join(self, kind: str, parts: list[Any]) -> _Condition:
-        if not parts or not all(isinstance(part, _Condition) for part in parts):
-            raise Error(f"{kind} needs one or more conditions")
-        bounds: dict[tuple[int, int], list[float]] = {}
-        for part in parts:
-            for key, bound in part.limits.items():
-                bounds.setdefault(key, []).append(bound)
-        # A bound holds for an "or" only if every branch has one.
-        limits = {
-            key: (min if kind == "and" else max)(found)
-            for key, found in bounds.items()
-            if kind == "and" or len(found) == len(parts)
-        }
-        self.conditions.append(_Condition(kind, parts, limits=limits))
-        return self.conditions[-1]
-
-    def apply(self, op: Any, args: list[Any]) -> Any:
-        if op in ("and", "or"):
-            return self.join(op, args)
-        if op == "assert":
-            return self.asserted.append(self.join("and", args))
-        if op == "declare-const" and args[1:] == ["Real"]:
-            return self.term(args[0]) and None
-        if op in ("check-sat", "set-logic", "set-info", "exit", "get-model"):
-            return None
-        if op in ("<", ">", "not"):
-            raise Error(f"{op} makes an open set, which `output <= 0` cannot equal; use <= or >=")
-        if op not in ("<=", ">=", "=", "+", "-", "*", "/") or not args:
-            raise Error(
-                f"{show(op)} is not supported here; reluc reads VNN-LIB 1, with linear comparisons under and/or"
-            )
-        terms = [self.term(arg) for arg in args]
-        if op in ("+", "-"):
-            return _combination(
-                terms, [1.0] * len(terms) if op == "+" else [1.0] * (len(terms) > 1) + [-1.0] * len(terms)
-            )
-        if op in ("*", "/"):
-            first, *factors = sorted(terms, key=lambda term: set(term) <= {CONSTANT}) if op == "*" else terms
-            factor = math.prod(term.get(CONSTANT, 0.0) for term in factors)
-            if any(set(term) - {CONSTANT} for term in factors) or (op == "/" and not factor):
-                raise Error("a product or quotient is not linear, or divides by zero")
-            return _combination([first], [factor if op == "*" else 1 / factor])
-        pairs = list(zip(terms, terms[1:]))
-        pairs = pairs * (op != ">=") + [(b, a) for a, b in pairs] * (op != "<=")
-        return self.join("and", [self.at_most(a, b) for a, b in pairs])
-
-    def parse(self, text: str) -> _Condition:
-        open_lists: list[list[Any]] = [[]]
-        for line, content in enumerate(text.splitlines(), 1):
-            for token in re.findall(r"[()]|[^\s()]+", content.partition(";")[0]):
-                try:
-                    if token == "(":
-                        open_lists.append([])
-                        if len(open_lists) > MOST_NESTING:
-                            raise Error(f"it is nested past the limit of {MOST_NESTING:,} levels")
-                    elif len(open_lists) == 1:
-                        raise Error(f"{show(token)} stands outside any parentheses")
-                    elif token == ")":
-                        op, *args = open_lists.pop() or ["()"]
-                        result = self.apply(op if isinstance(op, str) else "(", args)
-                        if (result is None) != (len(open_lists) == 1):
-                            raise Error(f"{show(op)} is in the wrong place")
-                        open_lists[-1].append(result)
-                    else:
-                        open_lists[-1].append(token)
-                except Error as cause:
-                    raise Error(f"line {line}: {cause}") from None
-        if len(open_lists) > 1 or not self.asserted:
-            raise Error("a parenthesis is never closed" if len(open_lists) > 1 else "it asserts nothing")
-        return self.join("and", self.asserted)
+def _decimal(number: float) -> str:
+    """A number in full, as SMT-LIB has no exponents."""
+    return np.format_float_positional(number, trim="0")
 
 
 def read_property(path: PathLike, network: Envelope) -> Property:
-    """The property of a network, as one output. The box that bounds its inputs becomes the domain."""
-    d, parser = network.inputs, _Parser(network.inputs, network.size)
+    """A network's VNN-LIB property, as an envelope with one output. The box that bounds the inputs becomes the domain.
+
+    Args:
+        path: A VNN-LIB 1 file. It may nest `and` and `or` over linear `<=`, `>=` and `=`. Every input needs both
+            bounds.
+        network: The envelope whose inputs are X_0, X_1, ... and whose outputs are Y_0, Y_1, ...
+
+    >>> from pathlib import Path
+    >>> _ = Path("p.vnnlib").write_text("(assert (<= -1 X_0 2)) (assert (>= Y_0 3))")
+    >>> reluc.read_property("p.vnnlib", reluc.parse("abs(x)")).domain
+    (array([-1.]), array([2.]))
+    """
     with reading(path):
-        root = parser.parse(read_text(path))
-        lo, hi = (np.array([side * root.limits.get((i, side), np.inf) for i in range(d)]) + 0.0 for side in (-1, 1))
-        if not Box.of((lo, hi), d).bounded:
-            raise Error(f"X_{np.isinf(hi - lo).argmax()} is not bounded on both sides; a verifier needs an input box")
-    z = builders.inputs(d + network.size)
-    built: dict[_Condition, Envelope | None] = {}  # None for what is true throughout the box.
-    for condition in parser.conditions:
-        parts = [built[part] for part in condition.parts]
-        kept = [part for part in parts if part is not None]
-        if condition.kind == "atom":
-            implied = any(bound >= root.limits[key] for key, bound in condition.limits.items())
-            built[condition] = None if implied else _affine(condition.atom, z)
-        elif not kept or (condition.kind == "or" and len(kept) < len(parts)):
-            built[condition] = None
+        conditions = parse_conditions(read_text(path), network.inputs, network.size)
+        domain = _input_box(conditions[-1].limits, network.inputs)
+    decision = _decision(conditions, builders.inputs(network.inputs + network.size))
+    inputs_and_outputs = stack(builders.inputs(network.inputs), network)
+    return Property(decision.of(inputs_and_outputs), domain)
+
+
+def _input_box(limits: Limits, inputs: int) -> tuple[Array, Array]:
+    # Adding 0.0 turns -0.0 into 0.0.
+    lo = np.array([-limits.get((i, LOWER), np.inf) for i in range(inputs)]) + 0.0
+    hi = np.array([limits.get((i, UPPER), np.inf) for i in range(inputs)]) + 0.0
+    if not Box.of((lo, hi), inputs).bounded:
+        raise Error(f"X_{np.isinf(hi - lo).argmax()} is not bounded on both sides; a verifier needs an input box")
+    return lo, hi
+
+
+def _decision(conditions: list[Condition], variables: Envelope) -> Envelope:
+    """A function of the inputs and outputs. Within the box, it is at most 0 exactly where the asserts hold."""
+    whole = conditions[-1]
+    built: dict[Condition, Envelope | None] = {}  # None for what is true throughout the box.
+    for condition in conditions:
+        if isinstance(condition, Comparison):
+            is_implied = any(bound >= whole.limits[side] for side, bound in condition.limits.items())
+            built[condition] = None if is_implied else _affine(condition.excess, variables)
+        elif condition.word == "and":
+            built[condition] = _all_of([built[part] for part in condition.parts])
         else:
-            built[condition] = (
-                kept[0] if len(kept) == 1 else (builders.maximum if condition.kind == "and" else builders.minimum)(kept)
-            )
-    decision = built[root] or _affine({CONSTANT: -1.0}, z)
-    return Property(decision.of(stack(builders.inputs(d), network)), (lo, hi))
+            built[condition] = _any_of([built[part] for part in condition.parts])
+    decision = built[whole]
+    return _affine({CONSTANT: -1.0}, variables) if decision is None else decision
 
 
-def _affine(atom: Linear, z: Envelope) -> Envelope:
-    columns = np.array([key for key in atom if key != CONSTANT], np.int64)
-    return matrix([atom[key] for key in columns], 0 * columns, columns, (1, z.size)) @ z + atom.get(CONSTANT, 0.0)
+def _all_of(parts: list[Envelope | None]) -> Envelope | None:
+    """An `and`. A part that is always true adds nothing to it."""
+    kept = [part for part in parts if part is not None]
+    if not kept:
+        return None
+    return kept[0] if len(kept) == 1 else builders.maximum(kept)
+
+
+def _any_of(parts: list[Envelope | None]) -> Envelope | None:
+    """An `or`. A part that is always true makes it always true."""
+    kept = [part for part in parts if part is not None]
+    if len(kept) < len(parts):
+        return None
+    return kept[0] if len(kept) == 1 else builders.minimum(kept)
+
+
+def _affine(term: Linear, variables: Envelope) -> Envelope:
+    columns = np.array([variable for variable in term if variable != CONSTANT], np.int64)
+    coefficients = [term[variable] for variable in columns]
+    row = matrix(coefficients, np.zeros_like(columns), columns, (1, variables.size))
+    return row @ variables + term.get(CONSTANT, 0.0)

@@ -1,1 +1,1 @@
-"""Reading envelopes from files. Each format is one module with a `read` function."""
+"""Reading envelopes from files. Start at reading.py, which has the table of formats."""

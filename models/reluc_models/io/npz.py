@@ -2,7 +2,6 @@
 
 import zipfile
 import zlib
-from typing import Any
 
 import numpy as np
 
@@ -11,45 +10,65 @@ from reluc_models.envelope import Envelope
 from reluc_models.io.options import Options
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
-from reluc_runtime.base.types import PathLike
+from reluc_runtime.base.types import Array, PathLike
 
 MOST_BYTES = 1 << 31
 LAW = ("H", "h", "offsets", "F", "g")
 
 
-def _arrays(path: PathLike) -> dict[str, Any]:
+def read(path: PathLike, options: Options) -> Envelope:
+    arrays = _load(path)
+    return _pieces(arrays, options) if "A" in arrays else _law(arrays, options)
+
+
+def _load(path: PathLike) -> dict[str, Array]:
+    """The arrays of a law, or else those of pieces. Any others stay unread."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
                 raise Error(f"it unpacks to more than the limit of {MOST_BYTES >> 30} GiB")
         with np.load(path, allow_pickle=False) as arrays:
-            wanted = LAW if set(LAW) <= set(arrays) else ("A", "b", "groups") if {"A", "b"} <= set(arrays) else ()
-            if not wanted:
-                raise Error(f"expected the arrays A and b, or H, h, offsets, F and g; found {show(list(arrays))}")
-            return {name: arrays.get(name) for name in wanted}
+            return {name: arrays[name] for name in _wanted(list(arrays))}
     except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as cause:
         raise Error(f"not a readable .npz archive of numbers: {one_line(cause)}") from None
 
 
-def read(path: PathLike, options: Options) -> Envelope:
-    arrays = _arrays(path)
-    if "A" in arrays:
-        if options.feasibility:
-            raise Error("only a piecewise-affine law has a feasibility output")
-        return options.bounded(extreme_affine(options.sign, **arrays))
-    from reluc_models.laws.piecewise import from_arrays
+def _wanted(found: list[str]) -> list[str]:
+    # A law comes first, as its file may also hold the plant's matrix A.
+    if all(name in found for name in LAW):
+        return list(LAW)
+    if "A" in found and "b" in found:
+        return ["A", "b", "groups"] if "groups" in found else ["A", "b"]
+    raise Error(f"expected the arrays A and b, or H, h, offsets, F and g; found {show(found)}")
+
+
+def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
+    options.refuse_feasibility()
+    return options.bounded(extreme_affine(options.sign, arrays["A"], arrays["b"], arrays.get("groups")))
+
+
+def _law(arrays: dict[str, Array], options: Options) -> Envelope:
+    """Region r is `H @ x <= h` over the rows from `offsets[r]` to the next region's. Its law is `F[r] @ x + g[r]`."""
+    from reluc_models.laws.piecewise import from_arrays  # Plain pieces need none of its geometry.
 
     if options.combine or options.bound is not None:
         raise Error("a piecewise-affine law takes neither combine nor bound")
-    H, h, starts, F, g = (finite(arrays[name], name) for name in LAW)
+    H = finite(arrays["H"], "H")
+    h = finite(arrays["h"], "h")
+    starts = finite(arrays["offsets"], "offsets")
+    F = finite(arrays["F"], "F")
+    g = finite(arrays["g"], "g")
     offsets = np.append(starts, h.size).astype(np.int64)  # The file has no closing offset.
-    fits = (
-        F.ndim == 3
-        and F.size
-        and (H.shape, g.shape, starts.shape) == ((*h.shape, F.shape[2]), F.shape[:2], F.shape[:1])
-    )
-    if not fits or h.ndim != 1 or offsets[0] or (np.diff(offsets) < 0).any():
+    in_order = offsets[0] == 0 and (np.diff(offsets) >= 0).all()
+    if not (in_order and _shapes_agree(H, h, starts, F, g)):
         raise Error(
             "expected H (rows, d), h (rows,), F (regions, outputs, d), g (regions, outputs), and offsets (regions,)"
         )
     return from_arrays(H, h, offsets, F, g, feasibility=options.feasibility)
+
+
+def _shapes_agree(H: Array, h: Array, starts: Array, F: Array, g: Array) -> bool:
+    if F.ndim != 3 or not F.size or h.ndim != 1:
+        return False
+    regions, outputs, d = F.shape
+    return H.shape == (len(h), d) and g.shape == (regions, outputs) and starts.shape == (regions,)

@@ -1,70 +1,118 @@
-"""Reading envelopes from files. Each format is one module with a `read` function."""
+"""`read`, and the table of formats.
+
+To add a format, write a module with a `read` function, give it a row in FORMATS and a mark in detection.py, and list
+its name in words.py.
+"""
 
 import importlib
 import os
 from pathlib import Path
+from typing import Any, NamedTuple, get_args
 
 from reluc_models.envelope import Envelope
-from reluc_models.io.detection import _is_formula, detect
+from reluc_models.io.detection import detect, is_formula
 from reluc_models.io.files import reading
-from reluc_models.io.options import SIGNS, Options
+from reluc_models.io.options import Options
+from reluc_models.io.words import Combine, Format
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import PathLike
 
-MODULES = {
-    "csv": "io.tables.pieces",
-    "npz": "io.npz",
-    "json": "io.native",
-    "formula": "io.formula",
-    "onnx": "io.onnx.importer",
-    "sddp": "io.sddp",
-    "msppy": "io.tables.msppy",
-    "sarsop": "io.sarsop",
-    "alpha": "io.alpha",
-    "ine": "io.ine",
+
+class Reader(NamedTuple):
+    """Where a format is read, and which of the user's options it takes."""
+
+    module: str  # Imported on first use, as some load Arrow or ONNX.
+    takes_options: bool = False  # Whether it takes combine and bound, as `read(path, options)`. If not, `read(path)`.
+    takes_feasibility: bool = False
+    own_combine: Combine | None = None  # How its pieces always combine. The user may say the same.
+
+
+FORMATS: dict[Format, Reader] = {
+    "csv": Reader("reluc_models.io.tables.pieces", takes_options=True),
+    "npz": Reader("reluc_models.io.npz", takes_options=True, takes_feasibility=True),
+    "json": Reader("reluc_models.io.saved"),
+    "formula": Reader("reluc_models.io.formula"),
+    "onnx": Reader("reluc_models.io.onnx.importer"),
+    "sddp": Reader("reluc_models.io.sddp", takes_options=True),
+    "msppy": Reader("reluc_models.io.tables.msppy", takes_options=True),
+    "sarsop": Reader("reluc_models.io.sarsop", own_combine="max"),
+    "alpha": Reader("reluc_models.io.alpha", own_combine="max"),
+    "ine": Reader("reluc_models.io.ine", own_combine="max"),
 }
-WITH_OPTIONS = ("csv", "npz", "sddp", "msppy")
 
 
 def read(
     path: PathLike,
-    format: str | None = None,
-    combine: str | None = None,
+    format: Format | Any = None,  # Any, as the command line passes plain text.
+    combine: Combine | Any = None,
     bound: float | None = None,
     *,
     feasibility: bool = False,
 ) -> Envelope:
     """Read an envelope from a file, or from a formula such as "max(x + 2*y - 1, 0)".
 
-    The content decides the format, unless `format` does. Files of cuts need `combine`, "max" or "min"; they and plain
-    pieces take a `bound`, one more constant piece. `feasibility` adds that output to a piecewise-affine law.
+    docs/formats.md says what each format holds, and what its inputs and outputs are.
+
+    Args:
+        path: The file, or the formula itself.
+        format: The file's format. By default its content decides.
+        combine: Whether to take the "max" or the "min" of the pieces. Files of cuts need it: a minimising model takes
+            "max". Plain pieces take "max" by default.
+        bound: One more, constant, piece for cuts or plain pieces, such as a model's bound on the cost-to-go.
+        feasibility: Whether a piecewise-affine law gets one more output, which is positive outside its regions.
+
+    >>> np.savetxt("pieces.csv", [[2, 0], [-1, 3]], delimiter=",", header="x,intercept")
+    >>> reluc.read("pieces.csv")([[0], [4]])
+    array([3., 8.])
+    >>> reluc.read("pieces.csv", combine="min", bound=1)([[-1], [1], [4]])
+    array([-2.,  1., -1.])
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a file name or a formula; got {type(path).__name__}")
-    if bound is not None and finite(bound, "bound").ndim:
-        raise Error("bound must be one number")
-    format = format and choose("format", format, MODULES)
-    options = Options(
-        combine and choose("combine", combine, SIGNS), None if bound is None else float(bound), feasibility
-    )
-    if (format == "formula" and not os.path.exists(path)) or (not format and _is_formula(path)):
+    if bound is not None:
+        bound = _one_number(bound)
+    if format:
+        format = choose("format", format, FORMATS)
+    if combine:
+        combine = choose("combine", combine, get_args(Combine))
+    options = Options(combine, bound, feasibility)
+
+    if _is_given_in_place(path, format):
         from reluc_models.io.formula import parse
 
-        _refuse_options("formula", options)
+        _refuse_other_options("formula", options)
         return parse(str(path))
+
     with reading(path), working(f"reading {Path(path).name}"):
         format = format or detect(path)
-        reader = importlib.import_module(f"reluc_models.{MODULES[format]}").read
-        f = reader(path, options) if format in WITH_OPTIONS else reader(path)
-        _refuse_options(format, options)
-        return Envelope(*f) if format == "json" else f
+        reader = FORMATS[format]
+        module = importlib.import_module(reader.module)
+        f = module.read(path, options) if reader.takes_options else module.read(path)
+        _refuse_other_options(format, options)
+        return f
 
 
-def _refuse_options(format: str, options: Options) -> None:
-    if options.feasibility and format != "npz":
-        raise Error("only a piecewise-affine law has a feasibility output")
-    says_max = format in ("sarsop", "alpha", "ine") and options.combine == "max"
-    if format not in WITH_OPTIONS and (options.bound is not None or (options.combine and not says_max)):
+def _one_number(bound: float) -> float:
+    if finite(bound, "bound").ndim:
+        raise Error("bound must be one number")
+    return float(bound)
+
+
+def _is_given_in_place(path: PathLike, format: Format | None) -> bool:
+    """Whether `path` is a formula's text, and not the name of a file."""
+    if format:
+        return format == "formula" and not os.path.exists(path)
+    return is_formula(path)
+
+
+def _refuse_other_options(format: Format, options: Options) -> None:
+    """Refuse an option that the format does not take, so that none is silently ignored."""
+    reader = FORMATS[format]
+    if not reader.takes_feasibility:
+        options.refuse_feasibility()
+    if reader.takes_options:
+        return
+    if options.bound is not None or (options.combine and options.combine != reader.own_combine):
         raise Error(f"the {format} format says how its pieces combine, so it takes neither combine nor bound")

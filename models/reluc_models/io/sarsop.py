@@ -1,4 +1,14 @@
-"""SARSOP's XML policies: an output for each observed state, the max of its alpha vectors."""
+"""SARSOP's XML policies: an output for each observed state, the max of its alpha vectors.
+
+    <Policy type="value">
+      <AlphaVector vectorLength="2" numVectors="2">
+        <Vector action="0" obsValue="0">1.5 -2</Vector>
+        <SparseVector action="1" obsValue="0"><Entry>1 3.5</Entry></SparseVector>
+      </AlphaVector>
+    </Policy>
+
+`obsValue` is the part of the state that is known for sure, and not an observation. So no max is taken across it.
+"""
 
 from dataclasses import replace
 from xml.parsers import expat
@@ -10,35 +20,48 @@ from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.ragged import offsets_of
-from reluc_runtime.base.types import PathLike
+from reluc_runtime.base.types import Array, PathLike
 
 MOST_ENTRIES = 1 << 26
 
 
+def read(path: PathLike) -> Envelope:
+    policy = _parse(path)
+    count = len(policy.vectors)
+    stated = policy.header.get("numVectors", "*").strip()
+    if not count or stated not in ("*", str(count)):
+        raise Error(f"the policy holds {count} vectors, and its header says {show(stated)}")
+
+    states, groups, sizes = np.unique(policy.states, return_inverse=True, return_counts=True)
+    by_state = groups.argsort(kind="stable")
+    pieces = affine(policy.vectors)
+    # A winner is a vector's place in the whole file, as that is how the actions are listed.
+    node = algebra.extreme(algebra.MAX, pieces.node, offsets_of(sizes), members=by_state, numbers=by_state)
+    f = replace(pieces, node=node, metadata=pieces.metadata._replace(actions=tuple(policy.actions)))
+    return f.named(outputs=[str(state) for state in states])
+
+
 class _Policy:
+    """What has been read so far. The XML parser calls `start` and `end` for each element."""
+
     def __init__(self) -> None:
-        self.header: dict[str, str] = {}
+        self.has_root = False
+        self.header: dict[str, str] = {}  # The attributes of AlphaVector.
         self.length = 0
+        self.text: list[str] = []  # Since the last tag.
+        # An entry for each vector:
+        self.vectors: list[Array] = []
         self.actions: list[str] = []
         self.states: list[int] = []
-        self.vectors: list[np.ndarray] = []
-        self.text: list[str] = []
-        self.opened = False
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         self.text.clear()
-        if not self.opened and (tag != "Policy" or attributes.get("type", "value") != "value"):
-            kind = (
-                "a POMDPX model"
-                if tag.lower() == "pomdpx"
-                else "a policy graph"
-                if tag == "Policy"
-                else f"XML of {show(tag)}"
-            )
-            raise Error(f"this is {kind}, not a policy of alpha vectors")
-        self.opened = True
+        if not self.has_root:
+            _require_policy(tag, attributes)
+            self.has_root = True
         if tag == "AlphaVector" and not self.header:
-            self.header, self.length = attributes, int(attributes["vectorLength"])
+            self.header = attributes
+            self.length = int(attributes["vectorLength"])
         elif tag in ("Vector", "SparseVector"):
             if not 0 < self.length * (len(self.vectors) + 1) <= MOST_ENTRIES:
                 raise Error(f"vectorLength must be positive, and the policy within {MOST_ENTRIES:,} numbers")
@@ -52,34 +75,43 @@ class _Policy:
         words = "".join(self.text).split()
         self.text.clear()
         if tag == "Vector" and len(words) == self.length:
-            self.vectors[-1][:] = words
+            self.vectors[-1][:] = words  # numpy reads the numbers.
         elif tag == "Entry" and len(words) == 2 and 0 <= int(words[0]) < self.length:
-            self.vectors[-1][int(words[0])] = float(words[1])
+            index, value = words
+            self.vectors[-1][int(index)] = float(value)
         elif words or tag in ("Vector", "Entry"):
             raise Error(f"{show(' '.join(words))} does not fit a {tag} with vectorLength {self.length}")
 
 
+def _parse(path: PathLike) -> _Policy:
+    policy = _Policy()
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = policy.start
+    parser.EndElementHandler = policy.end
+    parser.CharacterDataHandler = policy.text.append
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    try:
+        with open(path, "rb") as file:  # As bytes, since the file names its own encoding.
+            parser.Parse(file.read().lstrip(), True)
+    except KeyError as missing:
+        raise Error(f"line {parser.CurrentLineNumber}: the attribute {missing} is missing") from None
+    except (expat.ExpatError, ValueError, LookupError) as cause:
+        raise Error(f"line {parser.CurrentLineNumber}: {one_line(cause)}") from None
+    return policy
+
+
+def _require_policy(tag: str, attributes: dict[str, str]) -> None:
+    """Refuse any other root element, and say what it is."""
+    if tag.lower() == "pomdpx":
+        found = "a POMDPX model"
+    elif tag != "Policy":
+        found = f"XML of {show(tag)}"
+    elif attributes.get("type", "value") != "value":
+        found = "a policy graph"
+    else:
+        return
+    raise Error(f"this is {found}, not a policy of alpha vectors")
+
+
 def _refuse_doctype(*_: object) -> None:
     raise Error("a policy has no DOCTYPE, and XML entities are not expanded")
-
-
-def read(path: PathLike) -> Envelope:
-    policy, parser = _Policy(), expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = policy.start, policy.end
-    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = policy.text.append, _refuse_doctype
-    try:
-        with open(path, "rb") as file:
-            parser.Parse(file.read().lstrip(), True)
-    except (expat.ExpatError, ValueError, LookupError) as cause:
-        reason = f"the attribute {cause} is missing" if isinstance(cause, KeyError) else one_line(cause)
-        raise Error(f"line {parser.CurrentLineNumber}: {reason}") from None
-    count, stated = len(policy.vectors), policy.header.get("numVectors", "*").strip()
-    if not count or stated not in ("*", str(count)):
-        raise Error(f"the policy holds {count} vectors, and its header says {show(stated)}")
-    # The observed state is no observation: each has a max of its own.
-    states, groups, sizes = np.unique(policy.states, return_inverse=True, return_counts=True)
-    members, vectors = groups.argsort(kind="stable"), affine(policy.vectors)
-    node = algebra.extreme(1.0, vectors.node, offsets_of(sizes), members, numbers=members)
-    return replace(vectors, node=node, metadata=vectors.metadata._replace(actions=tuple(policy.actions))).named(
-        outputs=[str(state) for state in states]
-    )

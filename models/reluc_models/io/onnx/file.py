@@ -1,13 +1,13 @@
 """Opening an ONNX file as data."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from reluc_models.io.raw_json import RawJson
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import METADATA_KEY, parse_metadata
@@ -30,19 +30,26 @@ def data_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def recorded(model: onnx.ModelProto) -> dict[str, Any]:
-    return parse_metadata({entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY))
+def recorded(model: onnx.ModelProto) -> dict[str, RawJson]:
+    """What reluc recorded in the model; empty for anyone else's."""
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    return parse_metadata(entries.get(METADATA_KEY))
 
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     """A stored tensor. External data must lie inside the model's folder."""
-    name = show(tensor.name)
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            location = next(entry.value for entry in tensor.external_data if entry.key == "location")
-            if folder is None or not (folder / location).resolve().is_relative_to(folder):
-                raise Error(f"it is stored at {show(location)}, outside the model's folder")
+            _require_inside(tensor, folder)
         array = numpy_helper.to_array(tensor, str(folder))
     except Exception as cause:  # onnx raises whatever numpy or its own checker does.
+        name = show(tensor.name)
         raise Error(f"cannot read the tensor {name} of shape {list(tensor.dims)}: {one_line(cause)}") from None
-    return array.astype(np.float32) if array.dtype.kind == "V" else array  # Such as bfloat16.
+    is_foreign_type = array.dtype.kind == "V"  # One that numpy does not have, such as bfloat16.
+    return array.astype(np.float32) if is_foreign_type else array
+
+
+def _require_inside(tensor: onnx.TensorProto, folder: Path | None) -> None:
+    location = next(entry.value for entry in tensor.external_data if entry.key == "location")
+    if folder is None or not (folder / location).resolve().is_relative_to(folder):
+        raise Error(f"it is stored at {show(location)}, outside the model's folder")

@@ -5,16 +5,103 @@ import copy
 import logging
 import math
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import onnx
 
 from reluc_models.envelope import Envelope
 from reluc_models.io.onnx.importer import from_model
 from reluc_runtime.base.arguments import whole
 from reluc_runtime.base.errors import Error, one_line
 from reluc_runtime.base.optional import require
+
+if TYPE_CHECKING:
+    import torch
+
+Shape: TypeAlias = int | Sequence[int]
+
+TRIAL_POINTS = 3
+# The trial looks for a different function, and not for rounding. So these are loose even for float32.
+RELATIVE_SLACK = 1e-3
+ABSOLUTE_SLACK = 1e-5
+
+
+def from_torch(module: "torch.nn.Module", input_shape: Shape | Sequence[Shape] | None = None) -> Envelope:
+    """A piecewise-linear module, in evaluation mode, as a function of its flattened input.
+
+    The outputs are flattened and joined too. The module itself is left as it is.
+
+    Args:
+        module: A module that torch can export to ONNX, with the operators that docs/formats.md lists.
+        input_shape: The shape of its input, without the batch axis. For several inputs, give a list of shapes; they
+            are joined in order. A module from `Envelope.to_torch` needs none.
+
+    >>> import torch
+    >>> f = reluc.from_torch(torch.nn.MaxPool1d(2), input_shape=(1, 4))
+    >>> f([3, 1, 4, 5])
+    array([3., 5.])
+    """
+    torch = require("torch", "from_torch")
+    if not isinstance(module, torch.nn.Module):
+        raise Error(f"expected a torch.nn.Module; got {type(module).__name__}")
+    if hasattr(module, "to_envelope"):
+        return module.to_envelope()
+    require("onnxscript", "from_torch")
+    shapes = _input_shapes(input_shape)
+    module = copy.deepcopy(module).cpu().eval()
+    points = _trial_points(module, shapes)
+    model, results = _run_and_export(module, points, shapes)
+    f = from_model(model)
+    _require_same(f, points, results)
+    return f
+
+
+def _input_shapes(given: Shape | Sequence[Shape] | None) -> list[list[int]]:
+    """The shape of each input."""
+    if isinstance(given, list | tuple) and any(isinstance(item, list | tuple) for item in given):
+        return [_checked_shape(shape) for shape in given]
+    return [_checked_shape(given)]
+
+
+def _checked_shape(shape: object) -> list[int]:
+    return [whole(size, "each size in input_shape") for size in np.asarray(shape).ravel().tolist()]
+
+
+def _trial_points(module: "torch.nn.Module", shapes: list[list[int]]) -> "torch.Tensor":
+    """A few joined inputs, of shape (n, inputs). They are float64 if any of the module's weights are."""
+    import torch
+
+    has_double = any(weights.dtype == torch.float64 for weights in (*module.parameters(), *module.buffers()))
+    dtype = torch.float64 if has_double else torch.float32
+    inputs = sum(math.prod(shape) for shape in shapes)
+    return torch.randn(TRIAL_POINTS, inputs, dtype=dtype, generator=torch.Generator().manual_seed(0))
+
+
+def _run_and_export(
+    module: "torch.nn.Module", points: "torch.Tensor", shapes: list[list[int]]
+) -> tuple[onnx.ModelProto, list[object]]:
+    """The module as an ONNX model, and what it returns at each point."""
+    import torch
+
+    try:
+        with _quietly(), torch.no_grad():
+            module = module.to(points.dtype)
+            results = [module(*_arguments(point, shapes)) for point in points]
+            example = _arguments(points[0], shapes)
+            exported = torch.onnx.export(module, example, dynamo=True, optimize=False, verbose=False)
+            return exported.model_proto, results
+    except Exception as cause:
+        batched = [[1, *shape] for shape in shapes]
+        reason = one_line(cause.__cause__ or cause)  # The exporter wraps the real cause in a page of advice.
+        raise Error(f"torch cannot run or export the module on inputs of shape {batched}: {reason}") from None
+
+
+def _arguments(point: "torch.Tensor", shapes: list[list[int]]) -> tuple["torch.Tensor", ...]:
+    """A joined input as the module's arguments, each a batch of 1. They are copies, as a module may work in place."""
+    parts = point.split([math.prod(shape) for shape in shapes])
+    return tuple(part.reshape(1, *shape).clone() for part, shape in zip(parts, shapes))
 
 
 @contextlib.contextmanager
@@ -30,47 +117,17 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def from_torch(module: Any, input_shape: Any = None) -> Envelope:
-    """A piecewise-linear module, in evaluation mode, as a function of its flattened input.
+def _require_same(f: Envelope, points: "torch.Tensor", results: list[object]) -> None:
+    """Refuse an envelope that does not give the module's own results."""
+    import torch
 
-    `input_shape` leaves out the batch axis. For several inputs, give a list of shapes; they are joined in order.
-    """
-    torch = require("torch", "from_torch")
-    if not isinstance(module, torch.nn.Module):
-        raise Error(f"expected a torch.nn.Module; got {type(module).__name__}")
-    if hasattr(module, "to_envelope"):
-        return module.to_envelope()
-    require("onnxscript", "from_torch")
-    several = isinstance(input_shape, list | tuple) and any(isinstance(shape, list | tuple) for shape in input_shape)
-    shapes = [
-        [whole(size, "each size in input_shape") for size in np.ravel(shape).tolist()]
-        for shape in (input_shape if several else [input_shape])
-    ]
-    module = copy.deepcopy(module).cpu().eval()
-    wide = any(weights.dtype == torch.float64 for weights in (*module.parameters(), *module.buffers()))
-    dtype = torch.float64 if wide else torch.float32
-    sizes = [math.prod(shape) for shape in shapes]
-    points = torch.randn(3, sum(sizes), dtype=dtype, generator=torch.Generator().manual_seed(0))
-
-    def arguments(point: Any) -> tuple[Any, ...]:
-        return tuple(part.reshape(1, *shape).clone() for part, shape in zip(point.split(sizes), shapes))
-
-    try:
-        with _quietly(), torch.no_grad():
-            results = [module.to(dtype)(*arguments(point)) for point in points]
-            model = torch.onnx.export(
-                module, arguments(points[0]), dynamo=True, optimize=False, verbose=False
-            ).model_proto
-    except Exception as cause:
-        reason = one_line(cause.__cause__ or cause)
-        raise Error(
-            f"torch cannot run or export the module on inputs of shape {[[1, *s] for s in shapes]}: {reason}"
-        ) from None
-    f = from_model(model)
-    leaves = torch.utils._pytree.tree_leaves
-    expected = np.array([torch.cat([part.ravel() for part in leaves(result)]).numpy() for result in results])
-    if not np.allclose(f.reference(points).reshape(expected.shape), expected, atol=1e-3 * abs(expected).max() + 1e-5):
+    rows = []
+    for result in results:
+        tensors = torch.utils._pytree.tree_leaves(result)  # A module may return tuples and dicts of them.
+        rows.append(torch.cat([tensor.ravel() for tensor in tensors]).numpy())
+    expected = np.array(rows)
+    slack = RELATIVE_SLACK * abs(expected).max() + ABSOLUTE_SLACK
+    if not np.allclose(f.reference(points).reshape(expected.shape), expected, atol=slack):
         raise Error(
             "the module does not compute what torch exported for it; does it keep state, or draw random numbers?"
         )
-    return f

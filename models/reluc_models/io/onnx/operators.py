@@ -1,157 +1,307 @@
-"""The piecewise-linear ONNX operators, each as a function of its attributes and its inputs."""
+"""The piecewise-linear ONNX operators, each as a function of its attributes and its inputs.
 
-import functools
+At least one input is symbolic. A node whose inputs are all constants is folded instead.
+"""
+
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from onnx import TensorProto
 
+from reluc_models.expr.algebra import MAX, MIN
 from reluc_models.io.onnx import windows
-from reluc_models.io.onnx.tensor import Tensor, add, elementwise, times
+from reluc_models.io.onnx.attributes import Attributes
+from reluc_models.io.onnx.symbolic import SymbolicTensor, Value, add, elements, elementwise, times, with_elements
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
-Options = dict[str, Any]
-Value = Tensor | Array
 NO_LIMIT = 3.4e38  # Exporters write the largest float32 for a side that Clip leaves open.
 NOT_LINEAR = "both factors depend on the input, so the product is not piecewise linear"
 
 
-def _aligned(options: Options, a: Value, b: Value) -> Value:
-    """Before opset 7, `axis` says where the second operand's axes lie among the first's."""
-    if "axis" not in options or not options.get("broadcast"):
+def _padded_shape(shape: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    """The shape with axes of size 1 added at its end, so that it broadcasts against earlier axes than the last."""
+    return (*shape, *(1 for _ in range(len(shape), ndim)))
+
+
+# Arithmetic
+
+
+def _aligned(attributes: Attributes, a: Value, b: Value) -> Value:
+    """The second operand. Before opset 7, `axis` says where its axes start among the first operand's."""
+    if "axis" not in attributes or not attributes.flag("broadcast"):
         return b
-    shape = (*b.shape, *[1] * (len(a.shape) - options["axis"] % len(a.shape) - len(b.shape)))
-    return Tensor(b.node, b.index.reshape(shape)) if isinstance(b, Tensor) else b.reshape(shape)
+    axis = attributes.integer("axis") % a.ndim
+    return with_elements(b, elements(b).reshape(_padded_shape(b.shape, a.ndim - axis)))
 
 
-def _mul(options: Options, a: Value, b: Value) -> Tensor:
-    b = _aligned(options, a, b)
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        raise Error(NOT_LINEAR)
-    return times(a, b) if isinstance(a, Tensor) else times(b, a)
+def _add(attributes: Attributes, a: Value, b: Value) -> Value:
+    return add(a, _aligned(attributes, a, b))
 
 
-def _div(options: Options, a: Value, b: Array) -> Tensor:
+def _sub(attributes: Attributes, a: Value, b: Value) -> Value:
+    return add(a, times(_aligned(attributes, a, b), -1.0))
+
+
+def _mul(attributes: Attributes, a: Value, b: Value) -> Value:
+    b = _aligned(attributes, a, b)
+    if not isinstance(b, SymbolicTensor):
+        return times(a, b)
+    if not isinstance(a, SymbolicTensor):
+        return times(b, a)
+    raise Error(NOT_LINEAR)
+
+
+def _div(attributes: Attributes, a: SymbolicTensor, b: Array) -> Value:
     if not b.all():
         raise Error("it divides by zero")
-    return _mul(options, a, 1 / b.astype(np.float64))
+    return _mul(attributes, a, 1 / b.astype(np.float64))
 
 
-def _matmul(options: Options, a: Value, b: Value) -> Tensor:
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
+def _neg(attributes: Attributes, x: SymbolicTensor) -> Value:
+    return x.times(-1.0)
+
+
+def _sum(attributes: Attributes, *values: Value) -> Value:
+    # The symbolic ones go first, so that every partial sum is symbolic.
+    total, *others = sorted(values, key=lambda value: not isinstance(value, SymbolicTensor))
+    for value in others:
+        total = add(total, value)
+    return total
+
+
+def _mean(attributes: Attributes, *values: Value) -> Value:
+    return times(_sum(attributes, *values), 1 / len(values))
+
+
+# Linear layers
+
+
+def _matmul(attributes: Attributes, a: Value, b: Value) -> Value:
+    if isinstance(a, SymbolicTensor) and isinstance(b, SymbolicTensor):
         raise Error(NOT_LINEAR)
-    left, right = (value.index if isinstance(value, Tensor) else value for value in (a, b))
-    rows, columns = (
-        np.atleast_2d(left)[..., None, :],
-        (right[:, None] if right.ndim == 1 else right).mT[..., None, :, :],
-    )
+    # As in numpy, a vector is a row on the left and a column on the right, and the result drops that axis.
+    left = elements(a)
+    right = elements(b)
+    added_axes = []
+    if left.ndim == 1:
+        added_axes.append(-2)
+    if right.ndim == 1:
+        right = right[:, None]
+        added_axes.append(-1)
+
+    # Entry (i, j) of the product is a sum over k. Both factors get the axes (..., i, j, k).
+    rows = np.atleast_2d(left)[..., :, None, :]
+    columns = right.mT[..., None, :, :]
     if rows.shape[-1] != columns.shape[-1]:
         raise Error(f"it multiplies shapes {a.shape} and {b.shape}")
-    result = a.weighted(rows, columns) if isinstance(a, Tensor) else b.weighted(columns, rows)  # type: ignore[union-attr]
-    return Tensor(result.node, result.index.squeeze((-2,) * (left.ndim == 1) + (-1,) * (right.ndim == 1)))
-
-
-def _gemm(options: Options, a: Value, b: Value, c: Value | None = None) -> Tensor:
-    def oriented(value: Value, name: str) -> Value:
-        array = value.index if isinstance(value, Tensor) else value
-        array = array.reshape(len(array), -1) if options["opset"] < 6 else array
-        array = array.mT if options.get(name) and array.ndim > 1 else array
-        return Tensor(value.node, array) if isinstance(value, Tensor) else array
-
-    a, b = oriented(a, "transA"), oriented(b, "transB")
-    product = _matmul({}, a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else a.astype(np.float64) @ b
-    product = product if options.get("alpha", 1) == 1 else times(product, options["alpha"])
-    return product if c is None else add(product, times(c, options.get("beta", 1.0)))  # type: ignore[return-value]
-
-
-def _batch_norm(options: Options, x: Tensor, *statistics: Array) -> Tensor:
-    if options.get("training_mode"):
-        raise Error("in training mode it is not piecewise linear; export the model in evaluation mode")
-    scale, bias, mean, variance = (
-        array.astype(np.float64).reshape(*array.shape, *[1] * (len(x.shape) - 1 - array.ndim)) for array in statistics
-    )
-    factor = scale / np.sqrt(variance + options.get("epsilon", 1e-5))
-    return add(x.times(factor), bias - mean * factor)
-
-
-def _relu(options: Options, x: Tensor) -> Tensor:
-    return elementwise(1.0, [x, np.zeros(())])
-
-
-def _leaky(x: Tensor, slope: Any) -> Tensor:
-    """relu(x) - slope * relu(-x), which takes two units where max(x, slope * x) takes three."""
-    return add(_relu({}, x), _relu({}, x.times(-1.0)).times(-np.asarray(slope)))
-
-
-def _prelu(options: Options, x: Tensor, slope: Array) -> Tensor:
-    per_channel = options["opset"] < 7 and slope.ndim == 1 and len(x.shape) > 2
-    return _leaky(x, slope.reshape(-1, *[1] * (len(x.shape) - 2)) if per_channel else slope)
-
-
-def _clip(options: Options, x: Value, lo: Value | None = None, hi: Value | None = None) -> Value:
-    for sign, limit in ((1.0, options.get("min", lo)), (-1.0, options.get("max", hi))):
-        if isinstance(limit, Tensor) or (limit is not None and not np.all(sign * np.float64(limit) <= -NO_LIMIT)):
-            operands = [x, limit if isinstance(limit, Tensor) else np.asarray(limit)]
-            fixed = not any(isinstance(value, Tensor) for value in operands)
-            x = sign * np.maximum(sign * x, sign * limit) if fixed else elementwise(sign, operands)  # type: ignore[operator]
-    return x
-
-
-def _reduce(kind: str, options: Options, x: Tensor, axes: Any = None) -> Tensor:
-    axes = options.get("axes", []) if axes is None else np.ravel(axes).tolist()
-    axes = axes or ([] if options.get("noop_with_empty_axes") else list(range(len(x.shape))))
-    index = np.moveaxis(x.index, axes, range(-len(axes), 0))
-    index = index.reshape(*index.shape[: index.ndim - len(axes)], -1)
-    if kind in ("Max", "Min"):
-        result = x.extreme(1.0 if kind == "Max" else -1.0, index)
+    if isinstance(a, SymbolicTensor):
+        product = a.weighted_sum(index=rows, weights=columns)
     else:
-        result = x.weighted(index, [1.0 if kind == "Sum" else 1 / index.shape[-1]])
-    return Tensor(result.node, np.expand_dims(result.index, axes)) if options.get("keepdims", 1) else result
+        assert isinstance(b, SymbolicTensor)
+        product = b.weighted_sum(index=columns, weights=rows)
+    return SymbolicTensor(product.node, product.index.squeeze(tuple(added_axes)))
 
 
-def _sum(options: Options, *values: Value) -> Tensor:
-    return functools.reduce(add, sorted(values, key=lambda value: not isinstance(value, Tensor)))  # type: ignore[return-value]
+def _gemm(attributes: Attributes, a: Value, b: Value, c: Value | None = None) -> Value:
+    """`alpha * a @ b + beta * c`."""
+    a = _gemm_factor(a, attributes.flag("transA"), attributes.opset)
+    b = _gemm_factor(b, attributes.flag("transB"), attributes.opset)
+    if isinstance(a, SymbolicTensor) or isinstance(b, SymbolicTensor):
+        product = _matmul(attributes, a, b)
+    else:  # Only c is symbolic.
+        product = a.astype(np.float64) @ b
+    alpha = attributes.number("alpha", 1.0)
+    if alpha != 1:
+        product = times(product, alpha)
+    if c is None:
+        return product
+    return add(product, times(c, attributes.number("beta", 1.0)))
 
 
-def _cast(options: Options, x: Tensor) -> Tensor:
-    if options["to"] not in (1, 11):
+def _gemm_factor(value: Value, transposed: bool, opset: int) -> Value:
+    matrix = elements(value)
+    if opset < 6:  # Old exporters leave it to Gemm to flatten its input.
+        matrix = matrix.reshape(len(matrix), -1)
+    if transposed and matrix.ndim > 1:
+        matrix = matrix.mT
+    return with_elements(value, matrix)
+
+
+def _batch_norm(
+    attributes: Attributes, x: SymbolicTensor, scale: Array, bias: Array, mean: Array, variance: Array
+) -> Value:
+    """`scale * (x - mean) / sqrt(variance + epsilon) + bias`, with x of shape (batch, channel, ...)."""
+    if attributes.flag("training_mode"):
+        raise Error("in training mode it is not piecewise linear; export the model in evaluation mode")
+
+    def by_channel(array: Array) -> Array:
+        return array.astype(np.float64).reshape(_padded_shape(array.shape, x.ndim - 1))
+
+    factor = by_channel(scale) / np.sqrt(by_channel(variance) + attributes.number("epsilon", 1e-5))
+    return add(x.times(factor), by_channel(bias) - by_channel(mean) * factor)
+
+
+# Maxima and minima
+
+
+def _max(attributes: Attributes, *values: Value) -> Value:
+    return elementwise(MAX, values)
+
+
+def _min(attributes: Attributes, *values: Value) -> Value:
+    return elementwise(MIN, values)
+
+
+def _positive_part(x: SymbolicTensor) -> SymbolicTensor:
+    return elementwise(MAX, [x, np.zeros(())])
+
+
+def _with_slope_below_zero(x: SymbolicTensor, slope: Array | float) -> SymbolicTensor:
+    """relu(x) - slope * relu(-x), which takes two units where max(x, slope * x) takes three."""
+    above = _positive_part(x)
+    below = _positive_part(x.times(-1.0))
+    return add(above, below.times(-slope))
+
+
+def _relu(attributes: Attributes, x: SymbolicTensor) -> Value:
+    return _positive_part(x)
+
+
+def _abs(attributes: Attributes, x: SymbolicTensor) -> Value:
+    return _with_slope_below_zero(x, -1.0)
+
+
+def _leaky_relu(attributes: Attributes, x: SymbolicTensor) -> Value:
+    return _with_slope_below_zero(x, attributes.number("alpha", 0.01))
+
+
+def _prelu(attributes: Attributes, x: SymbolicTensor, slope: Array) -> Value:
+    if attributes.opset < 7 and slope.ndim == 1:  # Before opset 7, a vector has a slope for each channel.
+        slope = slope.reshape(_padded_shape(slope.shape, x.ndim - 1))
+    return _with_slope_below_zero(x, slope)
+
+
+def _clip(attributes: Attributes, x: Value, lo: Value | None = None, hi: Value | None = None) -> Value:
+    # Before opset 11, the limits are attributes.
+    if "min" in attributes:
+        lo = np.asarray(attributes.number("min"))
+    if "max" in attributes:
+        hi = np.asarray(attributes.number("max"))
+    return _limited(MIN, _limited(MAX, x, lo), hi)
+
+
+def _limited(sign: float, x: Value, limit: Value | None) -> Value:
+    """The MAX or MIN of x and a limit, unless that side is left open."""
+    if limit is None:
+        return x
+    if isinstance(limit, SymbolicTensor):
+        return elementwise(sign, [x, limit])
+    if np.all(sign * limit.astype(np.float64) <= -NO_LIMIT):
+        return x
+    if isinstance(x, SymbolicTensor):
+        return elementwise(sign, [x, limit])
+    return sign * np.maximum(sign * x, sign * limit)  # Only the other limit is symbolic.
+
+
+# Reductions
+
+# Combines the entries `index` of a tensor's node, over the last axis of `index`.
+Reduction: TypeAlias = Callable[[SymbolicTensor, Array], SymbolicTensor]
+
+
+def _largest(x: SymbolicTensor, index: Array) -> SymbolicTensor:
+    return x.extreme(MAX, index)
+
+
+def _smallest(x: SymbolicTensor, index: Array) -> SymbolicTensor:
+    return x.extreme(MIN, index)
+
+
+def _total(x: SymbolicTensor, index: Array) -> SymbolicTensor:
+    return x.weighted_sum(index, np.ones(1))
+
+
+def _average(x: SymbolicTensor, index: Array) -> SymbolicTensor:
+    return x.weighted_sum(index, np.array([1 / index.shape[-1]]))
+
+
+def _reduce(reduction: Reduction, attributes: Attributes, x: SymbolicTensor, axes_input: Array | None = None) -> Value:
+    """The axes are an attribute in old opsets, and an input in new ones. By default they are all."""
+    axes = attributes.integers("axes", []) if axes_input is None else np.ravel(axes_input).tolist()
+    if not axes and not attributes.flag("noop_with_empty_axes"):
+        axes = list(range(x.ndim))
+    return _reduced(reduction, x, axes, keep_axes=attributes.flag("keepdims", default=True))
+
+
+def _global_pool(reduction: Reduction, attributes: Attributes, x: SymbolicTensor) -> Value:
+    """Over all axes but the batch and the channel, if there are any others."""
+    axes = list(range(2, x.ndim)) or list(range(x.ndim))
+    return _reduced(reduction, x, axes, keep_axes=True)
+
+
+def _reduced(reduction: Reduction, x: SymbolicTensor, axes: list[int], keep_axes: bool) -> SymbolicTensor:
+    # Move the axes to the end, and merge them into one.
+    index = np.moveaxis(x.index, axes, range(-len(axes), 0))
+    remaining = index.shape[: x.ndim - len(axes)]
+    result = reduction(x, index.reshape(*remaining, -1))
+    if keep_axes:
+        return SymbolicTensor(result.node, np.expand_dims(result.index, axes))
+    return result
+
+
+# Operators that leave a value as it is
+
+
+def _cast(attributes: Attributes, x: SymbolicTensor) -> Value:
+    if attributes.integer("to") not in (TensorProto.FLOAT, TensorProto.DOUBLE):
         raise Error("only a cast to float32 or float64 keeps a value as it is")
     return x
 
 
-def _dropout(options: Options, x: Tensor, ratio: Any = None, training: Any = None) -> Tensor:
-    if training is not None and training and (ratio is None or ratio):
+def _dropout(
+    attributes: Attributes, x: SymbolicTensor, ratio: Array | None = None, training: Array | None = None
+) -> Value:
+    if training and (ratio is None or ratio != 0):  # By default, half of the elements are dropped.
         raise Error("in training mode it is random; export the model in evaluation mode")
     return x
 
 
-# Each operator's meaning, and how many of its first inputs may depend on the model's input.
-ANY = 1 << 30
-OPERATORS: dict[str, tuple[Callable[..., Any], int]] = {
-    "Abs": (lambda options, x: _leaky(x, -1.0), 1),
-    "Add": (lambda options, a, b: add(a, _aligned(options, a, b)), 2),
-    "AveragePool": (windows.average_pool, 1),
-    "BatchNormalization": (_batch_norm, 1),
-    "Cast": (_cast, 1),
-    "Clip": (_clip, 3),
-    "Conv": (windows.conv, 1),
-    "Div": (_div, 1),
-    "Dropout": (_dropout, 1),
-    "Gemm": (_gemm, 3),
-    "GlobalAveragePool": (lambda options, x: _reduce("Mean", {}, x, range(2, len(x.shape))), 1),
-    "GlobalMaxPool": (lambda options, x: _reduce("Max", {}, x, range(2, len(x.shape))), 1),
-    "LeakyRelu": (lambda options, x: _leaky(x, options.get("alpha", 0.01)), 1),
-    "MatMul": (_matmul, 2),
-    "Max": (lambda options, *values: elementwise(1.0, list(values)), ANY),
-    "MaxPool": (windows.max_pool, 1),
-    "Mean": (lambda options, *values: _sum(options, *values).times(1 / len(values)), ANY),
-    "Min": (lambda options, *values: elementwise(-1.0, list(values)), ANY),
-    "Mul": (_mul, 2),
-    "Neg": (lambda options, x: x.times(-1.0), 1),
-    "PRelu": (_prelu, 1),
-    "Relu": (_relu, 1),
-    "Sub": (lambda options, a, b: add(a, times(_aligned(options, a, b), -1.0)), 2),
-    "Sum": (_sum, ANY),
-    **{f"Reduce{kind}": (functools.partial(_reduce, kind), 1) for kind in ("Max", "Min", "Sum", "Mean")},
+class Operator(NamedTuple):
+    meaning: Callable[..., Value]  # Of the attributes, and then the node's inputs.
+    symbolic: int  # How many of its first inputs may depend on the model's input.
+
+
+ALL = 1 << 30
+OPERATORS = {
+    "Abs": Operator(_abs, symbolic=1),
+    "Add": Operator(_add, symbolic=2),
+    "AveragePool": Operator(windows.average_pool, symbolic=1),
+    "BatchNormalization": Operator(_batch_norm, symbolic=1),
+    "Cast": Operator(_cast, symbolic=1),
+    "Clip": Operator(_clip, symbolic=3),
+    "Conv": Operator(windows.conv, symbolic=1),
+    "Div": Operator(_div, symbolic=1),
+    "Dropout": Operator(_dropout, symbolic=1),
+    "Gemm": Operator(_gemm, symbolic=3),
+    "GlobalAveragePool": Operator(partial(_global_pool, _average), symbolic=1),
+    "GlobalMaxPool": Operator(partial(_global_pool, _largest), symbolic=1),
+    "LeakyRelu": Operator(_leaky_relu, symbolic=1),
+    "MatMul": Operator(_matmul, symbolic=2),
+    "Max": Operator(_max, symbolic=ALL),
+    "MaxPool": Operator(windows.max_pool, symbolic=1),
+    "Mean": Operator(_mean, symbolic=ALL),
+    "Min": Operator(_min, symbolic=ALL),
+    "Mul": Operator(_mul, symbolic=2),
+    "Neg": Operator(_neg, symbolic=1),
+    "PRelu": Operator(_prelu, symbolic=1),
+    "ReduceMax": Operator(partial(_reduce, _largest), symbolic=1),
+    "ReduceMean": Operator(partial(_reduce, _average), symbolic=1),
+    "ReduceMin": Operator(partial(_reduce, _smallest), symbolic=1),
+    "ReduceSum": Operator(partial(_reduce, _total), symbolic=1),
+    "Relu": Operator(_relu, symbolic=1),
+    "Sub": Operator(_sub, symbolic=2),
+    "Sum": Operator(_sum, symbolic=ALL),
 }

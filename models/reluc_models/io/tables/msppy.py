@@ -10,17 +10,19 @@ from reluc_runtime.base.types import PathLike
 
 
 def is_msppy(path: PathLike) -> bool:
+    """Whether a table has msppy's header, `,<the states>,rhs`."""
     table = Table(path)
-    return table.indexed and find(table.names or [], "rhs") is not None
+    return table.layout.has_index and find(table.names or [], "rhs") is not None
 
 
 def read(path: PathLike, options: Options) -> Envelope:
     table = Table(path)
-    rhs = find(table.names or [], "rhs")
-    states = [i for i in range(table.width) if i != rhs and not table.is_note(i)]
-    if not table.names or rhs is None or not states:
+    names = table.names or []
+    rhs = find(names, "rhs")
+    states = [column for column in range(table.width) if column != rhs and not table.layout.is_note(column)]
+    if rhs is None or not states:
         raise Error("msppy's cuts have a header that names the states and rhs")
     options.require_combine()
     values, _ = table.read([*states, rhs])
     f = extreme_affine(options.sign, -values[:, :-1], values[:, -1])
-    return options.bounded(f.named([table.names[i] for i in states]))
+    return options.bounded(f.named([names[column] for column in states]))

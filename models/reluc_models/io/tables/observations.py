@@ -1,6 +1,7 @@
 """A table of data to fit."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from reluc_models.io.files import reading
 from reluc_models.io.tables.table import Table
@@ -9,17 +10,29 @@ from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, PathLike
 
 
-def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> tuple[Array, Array, list[str], str]:
-    """X, y and their names. By default the inputs are all the other columns that hold numbers."""
+class Observations(NamedTuple):
+    X: Array  # (n, d)
+    y: Array  # (n,)
+    input_names: list[str]
+    target_name: str
+
+
+def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> Observations:
+    """The columns with these names. By default the inputs are all the other columns that hold numbers."""
     table = Table(path)
+    names = table.names
     with reading(path):
-        if not table.names:
+        if not names:
             raise Error("the table needs a header that names its columns")
-        response, *others = positions(table.names, [target])
-        columns = positions(table.names, inputs) or [
-            i for i in range(table.width) if table.is_numeric[i] and i != response
-        ]
-        if others or response in columns or not columns:
+        target_column, *more_targets = positions(names, [target])
+        numeric = [column for column in range(table.width) if table.is_numeric[column] and column != target_column]
+        input_columns = positions(names, inputs) or numeric
+        if more_targets or target_column in input_columns or not input_columns:
             raise Error("fitting needs one target column, and at least one other column as an input")
-    values, _ = table.read([*columns, response])
-    return values[:, :-1], values[:, -1], [table.names[i] for i in columns], table.names[response]
+    values, _ = table.read([*input_columns, target_column])
+    return Observations(
+        X=values[:, :-1],
+        y=values[:, -1],
+        input_names=[names[column] for column in input_columns],
+        target_name=names[target_column],
+    )

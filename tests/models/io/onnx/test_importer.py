@@ -10,7 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
 import reluc
-from reluc_models.io.onnx.importer import MOVING, from_model
+from reluc_models.io.onnx.importer import from_model
+from reluc_models.io.onnx.moving import MOVING
 from reluc_models.io.onnx.operators import OPERATORS
 from support.cases import random_envelope
 

@@ -1,0 +1,220 @@
+"""Parsing VNN-LIB 1: linear comparisons of a network's inputs X_i and outputs Y_i, under `and` and `or`."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from reluc_runtime.base.errors import Error, show
+
+MOST_NESTING = 10_000
+TOKEN = re.compile(r"[()]|[^\s()]+")
+VARIABLE = re.compile(r"([XY])_([0-9]{1,9})")
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+IGNORED = ("check-sat", "set-logic", "set-info", "exit", "get-model")
+COMPARISONS = ("<=", ">=", "=")
+ARITHMETIC = ("+", "-", "*", "/")
+
+# The nonzero coefficients of a term, by variable. The inputs count from 0, and the outputs follow them.
+Linear: TypeAlias = dict[int, float]
+CONSTANT = -1
+
+# What a condition implies for single inputs. The entry `(i, side): bound` says that `side * X_i <= bound`.
+Limits: TypeAlias = dict[tuple[int, int], float]
+LOWER = -1
+UPPER = 1
+
+
+@dataclass(eq=False)
+class Comparison:
+    """`excess <= 0`."""
+
+    excess: Linear
+    limits: Limits
+
+
+@dataclass(eq=False)
+class Junction:
+    """The "and" or the "or" of some conditions."""
+
+    word: str
+    parts: list["Condition"]
+    limits: Limits
+
+
+Condition: TypeAlias = Comparison | Junction
+_Item: TypeAlias = str | Linear | Condition  # Within parentheses: a word, or the meaning of an inner pair.
+
+
+def parse_conditions(text: str, inputs: int, outputs: int) -> list[Condition]:
+    """Every condition in a property, each after its parts. The last is the `and` of all the asserts."""
+    parser = _Parser(inputs, outputs)
+    for number, line in enumerate(text.splitlines(), 1):
+        code, _, _ = line.partition(";")
+        try:
+            for token in TOKEN.findall(code):
+                parser.read_token(token)
+        except Error as cause:
+            raise Error(f"line {number}: {cause}") from None
+    return parser.finish()
+
+
+class _Parser:
+    """Gives each list its meaning as soon as it closes, so that deep nesting needs no recursion."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self.open_lists: list[list[_Item]] = []
+        self.conditions: list[Condition] = []
+        self.asserted: list[_Item] = []
+
+    def read_token(self, token: str) -> None:
+        if token == "(":
+            self.open_lists.append([])
+            if len(self.open_lists) >= MOST_NESTING:  # The file itself is a level too.
+                raise Error(f"it is nested past the limit of {MOST_NESTING:,} levels")
+        elif not self.open_lists:
+            raise Error(f"{show(token)} stands outside any parentheses")
+        elif token == ")":
+            self.close_list()
+        else:
+            self.open_lists[-1].append(token)
+
+    def finish(self) -> list[Condition]:
+        if self.open_lists:
+            raise Error("a parenthesis is never closed")
+        if not self.asserted:
+            raise Error("it asserts nothing")
+        self.join("and", self.asserted)
+        return self.conditions
+
+    def close_list(self) -> None:
+        first, *args = self.open_lists.pop() or ["()"]
+        op = first if isinstance(first, str) else "("
+        meaning = self.apply(op, args)
+        is_command = meaning is None
+        is_outermost = not self.open_lists
+        if is_command != is_outermost:
+            raise Error(f"{show(op)} is in the wrong place")
+        if meaning is not None:
+            self.open_lists[-1].append(meaning)
+
+    def apply(self, op: str, args: list[_Item]) -> Linear | Condition | None:
+        """The meaning of `(op args...)`: a term, a condition, or None for a command."""
+        if op in ("and", "or"):
+            return self.join(op, args)
+        if op == "assert":
+            self.asserted.append(self.join("and", args))
+            return None
+        if op == "declare-const" and args[1:] == ["Real"]:
+            declared = self.term(args[0])  # This refuses a variable that the network lacks.
+            return None if declared else declared  # Zero declares nothing, so it stays a term.
+        if op in IGNORED:
+            return None
+        if op in ("<", ">", "not"):
+            raise Error(f"{op} makes an open set, which `output <= 0` cannot equal; use <= or >=")
+        if op in COMPARISONS and args:
+            return self.compare(op, [self.term(arg) for arg in args])
+        if op in ARITHMETIC and args:
+            return _calculate(op, [self.term(arg) for arg in args])
+        raise Error(f"{show(op)} is not supported here; reluc reads VNN-LIB 1, with linear comparisons under and/or")
+
+    def term(self, item: _Item) -> Linear:
+        if isinstance(item, dict):
+            return item
+        if not isinstance(item, str):
+            raise Error("expected X_i, Y_i or a number; got a condition")
+        if NUMBER.fullmatch(item):
+            return _combination([{CONSTANT: float(item)}], [1.0])
+        return {self.variable(item): 1.0}
+
+    def variable(self, word: str) -> int:
+        match = VARIABLE.fullmatch(word)
+        if not match:
+            raise Error(f"expected X_i, Y_i or a number; got {show(word)}")
+        index = int(match[2])
+        if match[1] == "X":
+            if index >= self.inputs:
+                raise Error(f"{word} is past the network's {self.inputs} inputs")
+            return index
+        if index >= self.outputs:
+            raise Error(f"{word} is past the network's {self.outputs} outputs")
+        return self.inputs + index
+
+    def compare(self, op: str, terms: list[Linear]) -> Junction:
+        """A chain such as `(<= a b c)`, which compares each term with the next."""
+        neighbours = list(zip(terms, terms[1:]))
+        parts: list[_Item] = []
+        if op in ("<=", "="):
+            parts += [self.at_most(left, right) for left, right in neighbours]
+        if op in (">=", "="):
+            parts += [self.at_most(right, left) for left, right in neighbours]
+        return self.join("and", parts)
+
+    def at_most(self, smaller: Linear, larger: Linear) -> Comparison:
+        excess = _combination([smaller, larger], [1.0, -1.0])
+        comparison = Comparison(excess, _limits_of_comparison(excess, self.inputs))
+        self.conditions.append(comparison)
+        return comparison
+
+    def join(self, word: str, items: list[_Item]) -> Junction:
+        parts = [item for item in items if isinstance(item, Condition)]
+        if not parts or len(parts) < len(items):
+            raise Error(f"{word} needs one or more conditions")
+        junction = Junction(word, parts, _limits_of_junction(word, parts))
+        self.conditions.append(junction)
+        return junction
+
+
+def _limits_of_comparison(excess: Linear, inputs: int) -> Limits:
+    """`excess <= 0` bounds an input if that is its only variable."""
+    variables = [variable for variable in excess if variable != CONSTANT]
+    if len(variables) != 1 or variables[0] >= inputs:
+        return {}
+    coefficient = excess[variables[0]]
+    side = UPPER if coefficient > 0 else LOWER
+    return {(variables[0], side): -excess.get(CONSTANT, 0.0) / abs(coefficient)}
+
+
+def _limits_of_junction(word: str, parts: list[Condition]) -> Limits:
+    """An `and` has the tightest of its parts' bounds. An `or` has the loosest, and only if every part has one."""
+    found: dict[tuple[int, int], list[float]] = {}
+    for part in parts:
+        for side, bound in part.limits.items():
+            found.setdefault(side, []).append(bound)
+    if word == "and":
+        return {side: min(bounds) for side, bounds in found.items()}
+    return {side: max(bounds) for side, bounds in found.items() if len(bounds) == len(parts)}
+
+
+def _calculate(op: str, terms: list[Linear]) -> Linear:
+    if op == "+":
+        return _combination(terms, [1.0 for _ in terms])
+    if op == "-" and len(terms) == 1:
+        return _combination(terms, [-1.0])
+    if op == "-":
+        return _combination(terms, [1.0, *(-1.0 for _ in terms[1:])])
+
+    if op == "*":  # The one factor that may have variables goes first.
+        terms = sorted(terms, key=_is_constant)
+    first, *others = terms
+    factor = math.prod(term.get(CONSTANT, 0.0) for term in others)
+    if not all(map(_is_constant, others)) or (op == "/" and factor == 0):
+        raise Error("a product or quotient is not linear, or divides by zero")
+    return _combination([first], [factor if op == "*" else 1 / factor])
+
+
+def _is_constant(term: Linear) -> bool:
+    return set(term) <= {CONSTANT}
+
+
+def _combination(terms: list[Linear], factors: list[float]) -> Linear:
+    """The sum of each term times its factor."""
+    total: Linear = {}
+    for term, factor in zip(terms, factors):
+        for variable, coefficient in term.items():
+            total[variable] = total.get(variable, 0.0) + factor * coefficient
+    if not all(map(math.isfinite, total.values())):
+        raise Error("a number is too large")
+    return {variable: coefficient for variable, coefficient in total.items() if coefficient}
