@@ -2,144 +2,192 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from reluc_models.budget import Budget
 from reluc_models.builders import extreme_affine
-from reluc_models.convex.gaps import Planes, sampled_gaps, vertex_count, vertex_gaps
-from reluc_models.convex.placing import Placer
-from reluc_models.convex.region import Region
-from reluc_models.convex.target import Target
+from reluc_models.convex.function import GradientMethod, OfPoints
+from reluc_models.convex.gaps import Planes
+from reluc_models.convex.judging import Judged, judge
+from reluc_models.convex.placing import place
+from reluc_models.convex.region import Polytope, Region
+from reluc_models.convex.target import CONVEX, Target
 from reluc_models.envelope import Envelope
-from reluc_models.records import Approximation
+from reluc_models.records import Approximation  # Old pickles look for it in this module.
 from reluc_runtime.base.arguments import positive, whole
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
-from reluc_runtime.base.types import Array
+
+Method: TypeAlias = Literal["adaptive", "grid"]
 
 MOST_PIECES = 200_000
-MOST_VERTICES = 1_500_000
-SAMPLES = 50_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Judged:
-    planes: Planes
-    gap: float
-    overshoot: float
-    certified: bool
-    a_priori: float | None = None
-
-
-def _judge(target: Target, planes: Planes) -> _Judged:
-    """The largest gap, over the cells' vertices if there are not too many, and the largest overshoot."""
-    points = np.vstack([target.region.sample(SAMPLES, np.random.default_rng(1)), planes.points])
-    vertices = vertex_gaps(target, planes) if vertex_count(len(planes), target.region.inputs) <= MOST_VERTICES else None
-    points = np.vstack([points, vertices.points]) if vertices else points
-    gaps = sampled_gaps(target, planes, points, target.values(points))
-    reach = np.maximum(-target.region.box.lo, target.region.box.hi) / target.region.half  # x rounds at its own size.
-    worst, noise = gaps.sizes.argmin(), target.noise + 8 * target.roundoff * (abs(planes.slopes) @ reach).max()
-    if target.exact and -gaps.sizes[worst] > 16 * noise:
-        raise target.refuse(planes.points[gaps.meeting[worst, 0]], points[worst], -gaps.sizes[worst])
-    gap, overshoot = (float(max(0.0, size) + noise) for size in (gaps.sizes.max(), -gaps.sizes[worst]))
-    return _Judged(planes, gap, overshoot, target.exact and vertices is not None)
-
-
-def _grid(target: Target, count: int, smoothness: float | None, lipschitz: float | None) -> _Judged:
-    region, d = target.region, target.region.inputs
-    side = int(count ** (1 / d) + 1e-9)
-    if side < 2 or len(region.halfspaces):
-        raise Error(f"a grid needs a box, and at least 2^{d} pieces")
-    judged = _judge(target, Planes.touching(target, np.indices([side] * d).reshape(d, -1).T * 2 / (side - 1) - 1))
-    h = float(np.linalg.norm(region.half)) / (side - 1)  # No point is further from the grid.
-    bounds = [positive(smoothness, "smoothness") * h**2 / 2] if smoothness is not None else []
-    bounds += [2 * positive(lipschitz, "lipschitz") * h] if lipschitz is not None else []
-    if not bounds:
-        return judged
-    if judged.gap > 1.001 * min(bounds) + 1e3 * target.noise:
-        raise Error(
-            f"the gap is {judged.gap:.3g}, past the {min(bounds):.3g} that the given constant implies: it is too small"
-        )
-    gap = judged.gap if judged.certified else min(bounds)
-    return replace(judged, gap=gap, certified=target.exact, a_priori=min(bounds))
-
-
-def _fewest(attempt: Callable[[int], _Judged], allowed: float, inputs: int, grid: bool) -> _Judged:
-    """Few planes that leave at most this gap. The gap falls as N^(-2/d), which tells what count to try next."""
-    count, failed, best = 2**inputs if grid else 1, 0, None
-    while True:
-        judged = attempt(count)
-        count, gap = len(judged.planes) if grid else count, judged.gap + judged.overshoot
-        if gap <= allowed:
-            best, count = judged, len(judged.planes)
-        else:
-            failed = count
-        wanted = count * min(gap / allowed, 1e9) ** min(inputs / 2, 16)
-        if best is None and (
-            count >= MOST_PIECES or len(judged.planes) < count or (count >= 256 and wanted > 2 * MOST_PIECES)
-        ):
-            raise Error(
-                f"that error is out of reach: {len(judged.planes):,} pieces leave a gap of {gap:.3g}, "
-                f"and the limit is {MOST_PIECES:,}"
-            )
-        count = max(math.ceil(min(1.01 * wanted, 8 * count)), math.ceil(1.02 * failed), failed + 1)
-        if grid:
-            count = math.ceil(count ** (1 / inputs) - 1e-9) ** inputs
-        if best and count > 0.96 * len(best.planes):
-            return best
-        count = count if grid else min(count, MOST_PIECES)
+TRUSTED_PIECES = 256  # From so many on, the gap tells well enough how many pieces an error takes.
+MOST_GROWTH = 8  # Of the number of pieces, from one attempt to the next.
+WORTHWHILE = 0.96  # Once the error is met, only an attempt with at most this share of the pieces is made.
 
 
 def approximate(
-    func: Callable[[Array], Any],
-    domain: Any,
+    func: OfPoints,
+    domain: Polytope,
     pieces: int | None = None,
     error: float | None = None,
-    gradient: Any = None,
+    gradient: OfPoints | GradientMethod | None = None,
     below: bool = False,
     *,
-    method: str = "adaptive",
+    method: Method = "adaptive",
     smoothness: float | None = None,
     lipschitz: float | None = None,
 ) -> Envelope:
-    """A max of planes near a convex `func` (a min, for a concave one), with at most `pieces` or within `error`.
+    """A max of planes near a convex function, or a min of planes near a concave one.
 
-    `func` maps (n, d) points to (n,), in numpy or torch. `domain` is (lo, hi), or (H, h) for H @ x <= h. The planes
-    are lifted by half their gap, unless `below` asks for a minorant. The result's `error_bound` is a certificate if
-    `error.certified`, which takes true gradients: from `gradient`, or from autograd for a torch function.
-    `method="grid"` touches on a uniform grid, with a bound known beforehand from `smoothness` or `lipschitz`.
+    The result's `error_bound` is a certificate if `error.certified`, which takes true gradients.
+
+    Args:
+        func: Maps points of shape (n, d) to values of shape (n,), in numpy or in torch.
+        domain: (lo, hi), whose length gives d; or (H, h) for H @ x <= h; or a max of pieces that is <= 0 inside.
+        pieces: The most planes to use. Give either this or `error`.
+        error: The largest error to allow.
+        gradient: Maps (n, d) points to (n, d) gradients. Or "autograd" or "differences". By default it is autograd
+            for a function written for torch, an envelope's own gradient, and else differences.
+        below: Whether the result must stay under the function. By default the error is split between the two sides.
+        method: "adaptive" searches for where the planes should touch, and "grid" touches on a uniform grid.
+        smoothness: A Lipschitz constant of the gradient. It bounds a grid's gap beforehand, in `record.a_priori`.
+        lipschitz: A Lipschitz constant of the function, for the same.
+
+    >>> f = reluc.approximate(lambda X: X[:, 0] ** 2, (0, 1), pieces=4, gradient=lambda X: 2 * X)
+    >>> f.pieces, round(f.error_bound, 3), f.error.certified
+    (4, 0.008, True)
     """
     if (pieces is None) == (error is None):
         raise Error("give either pieces or error")
-    grid = choose("method", method, ("adaptive", "grid")) == "grid"
-    if not grid and (smoothness is not None or lipschitz is not None):
+    on_grid = choose("method", method, get_args(Method)) == "grid"
+    if not on_grid and (smoothness is not None or lipschitz is not None):
         raise Error('smoothness and lipschitz bound the error of method="grid" only')
-    if pieces is not None and (pieces := whole(pieces, "pieces")) > MOST_PIECES:
-        raise Error(f"pieces is past the limit of {MOST_PIECES:,}")
-    region = Region.of(domain)
-    target = Target(func, gradient, region)
+    if pieces is not None:
+        pieces = whole(pieces, "pieces")
+        if pieces > MOST_PIECES:
+            raise Error(f"pieces is past the limit of {MOST_PIECES:,}")
+    target = Target(func, gradient, Region.of(domain))
 
-    def attempt(count: int) -> _Judged:
+    def attempt(count: int) -> Judged:
         with working(f"placing {count:,} planes"):
-            return (
-                _grid(target, count, smoothness, lipschitz) if grid else _judge(target, Placer(target, count).place())
-            )
+            if on_grid:
+                return _on_grid(target, count, smoothness, lipschitz)
+            return judge(target, place(target, count))
 
     with working("approximating"):
-        judged = (
-            attempt(pieces)
-            if pieces
-            else _fewest(attempt, positive(error, "error") * (1 if below else 2), region.inputs, grid)
+        if pieces is not None:
+            judged = attempt(pieces)
+        else:
+            error = positive(error, "error")
+            allowed_span = error if below else 2 * error
+            judged = _fewest(attempt, allowed_span, target.region.inputs, on_grid)
+    record = Approximation(method, len(judged.planes), float(judged.gap), judged.certified, judged.a_priori)
+    return replace(_envelope(target, judged, below), record=record)
+
+
+def _envelope(target: Target, judged: Judged, below: bool) -> Envelope:
+    """The planes over the user's x and in the user's sign, with their error budget.
+
+    They are lowered by their overshoot, so that they lie within `span` under the target, and then lifted.
+    """
+    span = judged.span
+    if not below:
+        lift = span / 2
+    elif target.sign == CONVEX:
+        lift = 0.0
+    else:
+        lift = span  # The target is -func, and what is above the one is below the other.
+
+    region = target.region
+    planes = judged.planes
+    A = target.sign * planes.slopes / region.half_width
+    at_middle = target.sign * (planes.intercepts + lift - judged.overshoot)
+    b = at_middle - A @ (region.box.lo + region.half_width)
+
+    if target.sign == CONVEX:
+        budget = Budget.on(region.box, below=span - lift, above=lift)
+    else:
+        budget = Budget.on(region.box, below=lift, above=span - lift)
+    budget = replace(budget, halfspaces=region.halfspaces, certified=judged.certified)
+    return replace(extreme_affine(target.sign, A, b), error=budget)
+
+
+def _on_grid(target: Target, count: int, smoothness: float | None, lipschitz: float | None) -> Judged:
+    """The planes that touch on the finest uniform grid of at most `count` points."""
+    region = target.region
+    d = region.inputs
+    per_axis = int(count ** (1 / d) + 1e-9)  # The root of an exact power may round down.
+    if per_axis < 2 or len(region.halfspaces):
+        raise Error(f"a grid needs a box, and at least 2^{d} pieces")
+    steps = np.indices([per_axis] * d).reshape(d, -1).T
+    judged = judge(target, Planes.touching(target, steps * 2 / (per_axis - 1) - 1))
+
+    furthest = float(np.linalg.norm(region.half_width)) / (per_axis - 1)
+    a_priori = _a_priori_gap(furthest, smoothness, lipschitz)
+    if a_priori is None:
+        return judged
+    if judged.gap > 1.001 * a_priori + 1e3 * target.noise:
+        raise Error(
+            f"the gap is {judged.gap:.3g}, past the {a_priori:.3g} that the given constant implies: it is too small"
         )
-    planes, span = judged.planes, judged.gap + judged.overshoot
-    # In the target's own sign: all the way down for a convex minorant, all the way up for a concave one.
-    lift = span / 2 if not below else 0.0 if target.sign > 0 else span
-    A = target.sign * planes.slopes / region.half
-    b = target.sign * (planes.intercepts + lift - judged.overshoot) - A @ (region.box.lo + region.half)
-    under, over = (span - lift, lift)[:: int(target.sign)]
-    budget = replace(Budget.on(region.box, under, over), halfspaces=region.halfspaces, certified=judged.certified)
-    record = Approximation(method, len(planes), float(judged.gap), judged.certified, judged.a_priori)
-    return replace(extreme_affine(target.sign, A, b), error=budget, record=record)
+    gap = judged.gap if judged.certified else a_priori
+    return replace(judged, gap=gap, certified=target.has_gradient, a_priori=a_priori)
+
+
+def _a_priori_gap(furthest: float, smoothness: float | None, lipschitz: float | None) -> float | None:
+    """A bound on the gap when no x is further than `furthest` from a touching point; None without a constant."""
+    bounds = []
+    if smoothness is not None:
+        bounds.append(positive(smoothness, "smoothness") * furthest**2 / 2)
+    if lipschitz is not None:
+        bounds.append(2 * positive(lipschitz, "lipschitz") * furthest)
+    return min(bounds, default=None)
+
+
+def _fewest(attempt: Callable[[int], Judged], allowed_span: float, inputs: int, on_grid: bool) -> Judged:
+    """Few planes whose error has at most this span, found by attempts with different counts."""
+    count = 2**inputs if on_grid else 1
+    too_few = 0  # The last count that failed.
+    best = None
+    while True:
+        judged = attempt(count)
+        if on_grid:
+            count = len(judged.planes)
+        if judged.span <= allowed_span:
+            best = judged
+            count = len(judged.planes)
+        else:
+            too_few = count
+
+        # The gap falls as count^(-2/d). The two limits only keep the power from overflowing.
+        needed = count * min(judged.span / allowed_span, 1e9) ** min(inputs / 2, 16)
+        if best is None:
+            _require_in_reach(judged, count, needed)
+        count = _next_count(count, needed, too_few)
+        if on_grid:
+            count = math.ceil(count ** (1 / inputs) - 1e-9) ** inputs
+        if best is not None and count > WORTHWHILE * len(best.planes):
+            return best
+        if not on_grid:
+            count = min(count, MOST_PIECES)
+
+
+def _next_count(count: int, needed: float, too_few: int) -> int:
+    """A little more than seems to be needed, and clearly more than has failed."""
+    hopeful = math.ceil(min(1.01 * needed, MOST_GROWTH * count))
+    return max(hopeful, math.ceil(1.02 * too_few), too_few + 1)
+
+
+def _require_in_reach(failed: Judged, count: int, needed: float) -> None:
+    """Give up after a failed attempt with `count` planes, if more of them cannot help."""
+    only_noise_is_left = len(failed.planes) < count
+    needs_far_too_many = count >= TRUSTED_PIECES and needed > 2 * MOST_PIECES
+    if count >= MOST_PIECES or only_noise_is_left or needs_far_too_many:
+        raise Error(
+            f"that error is out of reach: {len(failed.planes):,} pieces leave a gap of {failed.span:.3g}, "
+            f"and the limit is {MOST_PIECES:,}"
+        )

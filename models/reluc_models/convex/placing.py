@@ -1,127 +1,179 @@
 """Choosing where the planes touch: greedy insertion or a lattice to start, then descent on the largest gaps."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
+from reluc_models.convex.coverings import lattice_points
 from reluc_models.convex.gaps import Gaps, Planes, sampled_gaps, shares, vertex_count, vertex_gaps
 from reluc_models.convex.target import Target
 from reluc_runtime.base.progress import reached
 from reluc_runtime.base.types import Array
 
-MOST_WORKING_VERTICES = 100_000
+MOST_WORKING_VERTICES = 100_000  # With more, the search goes by samples.
 DESCENT_VERTICES = 600_000  # The vertices that one descent may look at, over all its steps.
+LEAST_STEPS = 24
+MOST_STEPS = 320
 POWERS = (4, 16, 64, 256)  # The p-norm of the gaps stands in for their max, ever more closely.
-LATTICES = 12
+LEAST_WEIGHT = 1e-5  # A gap that weighs less in the p-norm, beside the largest, is left out.
+LARGE_GAP = 0.6  # A round of insertion fills the gaps that are at least this share of the largest.
+STEP_BACK = 0.2  # How far a new point on the boundary moves towards the touching point of its cell.
+UNIT_MOVE = 0.2  # As a share of the point's cell.
 
 
-class Placer:
-    def __init__(self, target: Target, count: int) -> None:
-        self.target, self.region, self.count = target, target.region, count
-        self.rng = np.random.default_rng(0)
-        self.by_vertices = vertex_count(count, self.region.inputs) <= MOST_WORKING_VERTICES or self.region.inputs <= 2
-        self.work = vertex_count(count, self.region.inputs) if self.by_vertices else 4000 + 10 * count
-        self.best: tuple[float, Planes] | None = None
+class _Placement(NamedTuple):
+    planes: Planes
+    gaps: Gaps
+
+
+class _Gauge:
+    """Measures placements of up to `count` planes, and remembers the best that it has seen."""
+
+    def __init__(self, target: Target, count: int, rng: np.random.Generator) -> None:
+        self.target = target
+        self.count = count
+        self.rng = rng
+        self.best: _Placement | None = None
+        inputs = target.region.inputs
+        vertices = vertex_count(count, inputs)
+        self.by_vertices = vertices <= MOST_WORKING_VERTICES or inputs <= 2
+        self.cost = vertices if self.by_vertices else 4000 + 10 * count  # Of one measurement, counted in vertices.
 
     @functools.cached_property
-    def samples(self) -> tuple[Array, Array]:
-        points = self.region.sample(20_000 + 30 * self.count, self.rng)
+    def _samples(self) -> tuple[Array, Array]:
+        """Points, and the target's values there. Every placement is measured on the same ones."""
+        points = self.target.region.sample(20_000 + 30 * self.count, self.rng)
         return points, self.target.values(points)
 
-    def measure(self, points: Array) -> tuple[Planes, Gaps]:
+    def measure(self, points: Array) -> _Placement:
+        """The planes that touch at these points, and their gaps."""
         planes = Planes.touching(self.target, points)
         gaps = vertex_gaps(self.target, planes) if self.by_vertices else None
-        gaps = gaps or sampled_gaps(self.target, planes, *self.samples)
-        if self.best is None or gaps.sizes.max() < self.best[0]:
-            self.best = gaps.sizes.max(), planes
-        return planes, gaps
+        if gaps is None:
+            gaps = sampled_gaps(planes, *self._samples)
+        placement = _Placement(planes, gaps)
+        if self.best is None or gaps.largest < self.best.gaps.largest:
+            self.best = placement
+        return placement
 
-    def filled(self, points: Array) -> tuple[Planes, Gaps]:
-        """Add planes at the largest gaps, some at a time but none twice in one cell, until there are enough."""
-        while True:
-            planes, gaps = self.measure(points)
-            if len(points) >= self.count or gaps.sizes.max() <= self.target.noise * (1 if self.target.exact else 1e3):
-                return planes, gaps
-            order = np.argsort(-gaps.sizes, kind="stable")
-            order = order[gaps.sizes[order] >= 0.6 * gaps.sizes.max()]
-            meeting = np.where(gaps.meeting < len(points), gaps.meeting, gaps.meeting[:, :1])[order]
-            first = np.full(len(points), len(order))
-            np.minimum.at(first, meeting, np.arange(len(order))[:, None])
-            chosen = order[(first[meeting] == np.arange(len(order))[:, None]).all(axis=1)][: self.count - len(points)]
-            # A plane on the boundary wastes half its reach, and a gradient there may be singular.
-            new, near = gaps.points[chosen], points[gaps.meeting[chosen, 0]]
-            points = np.vstack(
-                [points, new + np.where(self.region.depth(new) > 1 - 1e-9, 0.2, 0)[:, None] * (near - new)]
-            )
 
-    def descend(self, planes: Planes, gaps: Gaps, power: float, steps: int) -> tuple[Planes, Gaps, float]:
-        """L-BFGS on the log of the gaps' p-norm. Each point moves in units of its own cell's size."""
-        target, start, cells = self.target, planes.points, gaps.meeting < len(planes)
-        reach, corners = np.zeros_like(start), np.broadcast_to(gaps.points[:, None], (*cells.shape, start.shape[1]))
-        np.maximum.at(reach, gaps.meeting[cells], abs(corners[cells] - start[gaps.meeting[cells]]))
-        reach = 0.2 * reach.clip(1e-9)
-        best = [planes, gaps, np.inf]
+def place(target: Target, count: int) -> Planes:
+    """At most `count` tangent planes whose largest gap is small. There are fewer if those leave no gap."""
+    rng = np.random.default_rng(0)
+    gauge = _Gauge(target, count, rng)
+    greedy = _insert_greedily(gauge)
+    if len(greedy.planes) == count:
+        lattices = lattice_points(target.region, greedy.planes, rng) if count > 2 else []
+        _race(gauge, [greedy, *(gauge.measure(points) for points in lattices)])
+    assert gauge.best is not None
+    return gauge.best.planes
 
-        def objective(moves: Array) -> tuple[float, Array]:
-            planes, gaps = self.measure(self.region.pulled_in(start + reach * moves.reshape(start.shape), 1e-9))
-            largest = max(gaps.sizes.max(), 1e-300)
-            rows = np.flatnonzero(gaps.sizes > largest * 1e-5 ** (1 / power))
-            if not len(rows):
-                return -np.inf, 0 * moves
-            weights = (gaps.sizes[rows] / largest) ** power
-            value = np.log(largest) + np.log(weights.sum()) / power
-            if value < best[2]:
-                best[:] = planes, gaps, value
-            # A plane that touches at z rises at v by (v - z) @ H @ dz, where H is the Hessian at z.
-            index = gaps.meeting[rows].clip(max=len(planes) - 1)
-            pulls = shares(target, planes, gaps, rows) * (weights / weights.sum() / gaps.sizes[rows])[:, None]
-            pull = np.zeros_like(start)
-            np.add.at(pull, index, pulls[..., None] * (gaps.points[rows, None] - planes.points[index]))
-            step = 1e-2 / (abs(pull) / reach).max(axis=1, keepdims=True).clip(1e-200)
-            change = target.slopes(self.region.pulled_in(planes.points + step * pull))[1] - planes.slopes
-            return value * len(start), -(change / step * reach).ravel() * len(start)
 
-        minimize(objective, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxfun": steps, "maxls": 5})
-        return tuple(best)  # type: ignore[return-value]
+def _insert_greedily(gauge: _Gauge) -> _Placement:
+    """Add planes at the largest gaps, a round at a time, until there are enough or only noise is left."""
+    target = gauge.target
+    negligible = target.noise if target.has_gradient else 1e3 * target.noise  # Differences magnify the rounding.
+    points = target.region.centre[None]
+    while True:
+        placement = gauge.measure(points)
+        gaps = placement.gaps
+        if len(points) >= gauge.count or gaps.largest <= negligible:
+            return placement
+        chosen = _large_gaps_apart(gaps, len(points))[: gauge.count - len(points)]
+        new = gaps.points[chosen]
+        # A plane on the boundary wastes half its reach, and a gradient there may be singular.
+        is_on_boundary = target.region.outwardness(new) > 1 - 1e-9
+        step_back = np.where(is_on_boundary, STEP_BACK, 0)[:, None]
+        new = new + step_back * (points[gaps.highest_plane[chosen]] - new)
+        points = np.vstack([points, new])
 
-    def lattices(self, planes: Planes) -> list[Array]:
-        """Turns of the thinnest lattice covering (hexagonal in the plane), in the metric of the average Hessian."""
-        d, region = self.region.inputs, self.region
-        design = np.column_stack([planes.points, np.ones(len(planes))])
-        fit = np.linalg.lstsq(design, planes.slopes)[0]
-        curvatures, axes = np.linalg.eigh(fit[:d] + fit[:d].T)
-        misfit = np.linalg.norm(design @ fit - planes.slopes) / np.linalg.norm(design[:, :d] @ fit[:d]).clip(1e-300)
-        if d > 3 or curvatures[0] <= 1e-3 * curvatures[-1] or misfit > 0.2:
-            return []
-        metric, lattice, found = axes * np.sqrt(curvatures), np.linalg.cholesky((d + 1) * np.eye(d) - 1), []
-        for trial in range(LATTICES if self.count <= 2000 else 4):
-            # A row of the lattice runs along a side of the box.
-            turn = np.linalg.qr(np.roll(metric, trial, axis=0).T)[0].T
-            basis = lattice @ turn @ np.linalg.inv(metric)
-            basis *= (2**d / self.count / abs(np.linalg.det(basis))) ** (1 / d)
-            extent = np.ceil(2.5 * abs(np.linalg.inv(basis)).sum(axis=0)).astype(int) + 1
-            steps = np.indices(2 * extent + 1).reshape(d, -1).T - extent + self.rng.random(d)
-            points = steps @ basis
-            order = np.argsort(region.depth(region.centre + points))[: self.count]
-            found.append(
-                region.centre
-                + points[order] / region.depth(region.centre + points[order]).max() * (1 - 0.1 / self.count ** (1 / d))
-            )
-        return found
 
-    def place(self) -> Planes:
-        starts = [self.filled(self.region.centre[None])]
-        steps = int(np.clip(DESCENT_VERTICES / self.work, 24, 320)) // len(POWERS)
-        if len(starts[0][0]) == self.count:
-            starts += [self.measure(points) for points in self.lattices(starts[0][0])] if self.count > 2 else []
-            # After each power the better third go on.
-            for stage, power in enumerate(POWERS):
-                reached(stage / len(POWERS))
-                share = 4 if len(starts) > 5 else 1
-                results = sorted(
-                    (self.descend(*start, power, max(4, steps // share)) for start in starts), key=lambda r: r[2]
-                )
-                starts = [result[:2] for result in results[: max(1, len(results) // 3)]]
-        assert self.best
-        return self.best[1]
+def _large_gaps_apart(gaps: Gaps, cell_count: int) -> Array:
+    """The large gaps that are the largest of every cell that they touch, largest first. No two share a cell."""
+    order = np.argsort(-gaps.sizes, kind="stable")
+    order = order[gaps.sizes[order] >= LARGE_GAP * gaps.largest]
+    # A side is no cell, so one of the gap's planes is named twice in its place.
+    cells = np.where(gaps.meeting < cell_count, gaps.meeting, gaps.highest_plane[:, None])[order]
+    rank = np.arange(len(order))[:, None]
+    first_in_cell = np.full(cell_count, len(order))
+    np.minimum.at(first_in_cell, cells, rank)
+    return order[(first_in_cell[cells] == rank).all(axis=1)]
+
+
+def _race(gauge: _Gauge, starts: list[_Placement]) -> None:
+    """Descend from every start, a power at a time. After each power the better third go on."""
+    steps_per_power = int(np.clip(DESCENT_VERTICES / gauge.cost, LEAST_STEPS, MOST_STEPS)) // len(POWERS)
+    for stage, power in enumerate(POWERS):
+        reached(stage / len(POWERS))
+        steps = steps_per_power // 4 if len(starts) > 5 else steps_per_power  # A large field gets a short heat.
+        descents = [_Descent(gauge, start, power) for start in starts]
+        for descent in descents:
+            descent.run(max(4, steps))
+        descents.sort(key=lambda descent: descent.least_log_norm)
+        starts = [descent.best for descent in descents[: max(1, len(descents) // 3)]]
+
+
+class _Descent:
+    """L-BFGS on the log of the gaps' p-norm. Each touching point moves in units that suit its own cell's size."""
+
+    def __init__(self, gauge: _Gauge, start: _Placement, power: float) -> None:
+        self.gauge = gauge
+        self.power = power
+        self.origins = start.planes.points
+        self.units = UNIT_MOVE * _cell_sizes(start).clip(1e-9)
+        self.best = start
+        self.least_log_norm = np.inf
+
+    def run(self, steps: int) -> None:
+        no_moves = np.zeros(self.origins.size)
+        minimize(self._objective, no_moves, jac=True, method="L-BFGS-B", options={"maxfun": steps, "maxls": 5})
+
+    def _objective(self, moves: Array) -> tuple[float, Array]:
+        """The log of the p-norm after these moves, and its gradient."""
+        points = self.origins + self.units * moves.reshape(self.origins.shape)
+        placement = self.gauge.measure(self.gauge.target.region.pulled_in(points, margin=1e-9))
+        sizes = placement.gaps.sizes
+        largest = max(placement.gaps.largest, 1e-300)
+        chosen = np.flatnonzero(sizes > largest * LEAST_WEIGHT ** (1 / self.power))
+        if not len(chosen):
+            return -np.inf, np.zeros_like(moves)
+
+        weights = (sizes[chosen] / largest) ** self.power
+        log_norm = np.log(largest) + np.log(weights.sum()) / self.power
+        if log_norm < self.least_log_norm:
+            self.best = placement
+            self.least_log_norm = log_norm
+        rates = weights / weights.sum() / sizes[chosen]  # The derivative of `log_norm` in each gap.
+        gradient = -self._downhill(placement, chosen, rates) * self.units
+        # Each point has only a small part in the norm. This factor keeps its gradient near 1, as L-BFGS expects.
+        return log_norm * len(points), gradient.ravel() * len(points)
+
+    def _downhill(self, placement: _Placement, chosen: Array, rates: Array) -> Array:
+        """The gradient, in the touching points, of how much `rates @ gaps.sizes[chosen]` falls.
+
+        As a touching point z moves by dz, its plane rises at v by (v - z) @ H @ dz, where H is the Hessian at z. So
+        the answer for z is H @ pull, where the pull is a weighted sum of v - z over the vertices of its cell.
+        """
+        target = self.gauge.target
+        planes, gaps = placement
+        plane = gaps.meeting[chosen].clip(max=len(planes) - 1)  # A side has no share, so any plane can stand for it.
+        weights = shares(target, planes, gaps, chosen) * rates[:, None]
+        pulls = np.zeros_like(self.origins)
+        np.add.at(pulls, plane, weights[..., None] * (gaps.points[chosen, None] - planes.points[plane]))
+
+        # H @ pull is a difference of gradients, over a hundredth of a unit move along the pull.
+        step = 1e-2 / (abs(pulls) / self.units).max(axis=1, keepdims=True).clip(1e-200)
+        _, slopes_ahead = target.slopes(target.region.pulled_in(planes.points + step * pulls))
+        return (slopes_ahead - planes.slopes) / step
+
+
+def _cell_sizes(placement: _Placement) -> Array:
+    """For each plane and each axis, how far the points of its cell lie from where it touches, at most."""
+    planes, gaps = placement
+    point, column = (gaps.meeting < len(planes)).nonzero()
+    plane = gaps.meeting[point, column]
+    sizes = np.zeros_like(planes.points)
+    np.maximum.at(sizes, plane, abs(gaps.points[point] - planes.points[plane]))
+    return sizes

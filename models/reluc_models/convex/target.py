@@ -1,143 +1,126 @@
-"""The user's function: its values, its gradients, and whether it is convex."""
+"""The function to approximate, made convex and put in the region's coordinates."""
 
-import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from reluc_models.convex.function import GradientMethod, OfPoints, UserFunction
 from reluc_models.convex.region import Region
-from reluc_models.envelope import Envelope
-from reluc_runtime.base.arguments import is_tensor, real
 from reluc_runtime.base.errors import Error, show_point
-from reluc_runtime.base.optional import require
 from reluc_runtime.base.types import Array
 
-STEP = 1e-6  # For differences, as a share of the region.
+CONVEX = 1.0
+CONCAVE = -1.0
+
+LEAST_STEP = 1e-6  # For differences, as a share of the region.
 NUDGES = (1e-15, 1e-12, 1e-9, 1e-6)  # How far inside to look when a boundary point gives NaN or infinity.
+SETTLED = 1e-6  # A value is a limit if it changes by no larger share when the nudge is 100 times as long.
 CHORDS = 4096
+CHORD_LENGTHS = (1, 0.2, 0.02)  # As shares of the way between two samples. A short chord shows a small dent.
 
 
 class Target:
-    """`sign * func` in the region's coordinates, so that it is convex. `exact` says that gradients are true ones."""
+    """The convex function `u -> sign * func(x)`, where u are the region's coordinates."""
 
-    def __init__(self, func: Callable[..., Any], gradient: Any, region: Region) -> None:
-        if not callable(func) or not (callable(gradient) or gradient in (None, "autograd", "differences")):
-            raise Error('func must be a function of (n, d) points; gradient too, or "autograd" or "differences"')
-        self.func, self.region, self.sign = func, region, 1.0
-        self.torch_type = self._torch_type(gradient == "autograd")
-        if gradient is None and isinstance(func, Envelope):
-            gradient = func.gradient
-        self.gradient = gradient if callable(gradient) else None
-        if self.torch_type is not None and gradient in (None, "autograd"):
-            self.gradient = self._autograd
-        self.exact = self.gradient is not None
-        self.roundoff = np.finfo(
-            np.float32 if self._raw(region.to_points(region.centre[None])).itemsize <= 4 else float
-        ).eps
-        self._find_shape()
+    def __init__(self, func: OfPoints, gradient: OfPoints | GradientMethod | None, region: Region) -> None:
+        self.region = region
+        self.function = UserFunction(func, gradient, probe=region.to_x(region.centre))
+        self.sign = CONVEX  # Until the chords have been compared.
+        self.sign, self.noise = self._sign_and_noise()
 
-    def _torch_type(self, autograd: bool) -> Any:
-        """The type of tensor to call the function with, if it is written for torch."""
-        points, failure = self.region.to_points(np.tile(self.region.centre, (2, 1))), None
-        if not autograd:
-            try:
-                if not is_tensor(self.func(points)):
-                    return None
-            except Exception as cause:
-                if not sys.modules.get("torch"):
-                    raise
-                failure = cause
-        torch = require("torch", "autograd")
-        for dtype in (torch.float64, torch.float32):
-            try:
-                self.func(torch.tensor(points, dtype=dtype, requires_grad=True))
-                return dtype
-            except Exception as cause:
-                failure = failure or cause
-        assert failure
-        raise failure
-
-    def _raw(self, points: Array) -> Array:
-        given = points if self.torch_type is None else sys.modules["torch"].tensor(points, dtype=self.torch_type)
-        values = real(self.func(given), "func's result")
-        if values.shape not in ((len(points),), (len(points), 1)):
-            raise Error(f"func must map points of shape {points.shape} to shape ({len(points)},); got {values.shape}")
-        return values.ravel() if values.dtype.kind == "f" else values.ravel().astype(float)
-
-    def _autograd(self, points: Array) -> Any:
-        torch = sys.modules["torch"]
-        with torch.enable_grad():
-            x = torch.tensor(points, dtype=self.torch_type, requires_grad=True)
-            return torch.autograd.grad(self.func(x).sum(), x)[0]
-
-    def _finite(self, function: Callable[[Array], Array], u: Array, name: str) -> tuple[Array, Array]:
-        """The points, moved off the boundary where the function is singular there, and its results."""
-        u = u.copy()
-        with np.errstate(all="ignore"):
-            results = function(self.region.to_points(u)).astype(np.float64)
-            for nudge in (*NUDGES, None):
-                bad = ~np.isfinite(results.reshape(len(u), -1)).all(axis=1)
-                if not bad.any():
-                    break
-                if nudge is None:
-                    raise Error(f"{name} is not finite at x = {show_point(self.region.to_points(u[bad])[0])}")
-                u[bad] += nudge * (self.region.centre + 1e-3 * nudge**0.25 - u[bad])
-                results[bad] = function(self.region.to_points(u[bad]))
-        return u, self.sign * results
+    @property
+    def has_gradient(self) -> bool:
+        """Whether its slopes are true gradients, so that its tangent planes are truly below it."""
+        return self.function.has_gradient
 
     def values(self, u: Array) -> Array:
         """Where the formula fails on the boundary, as 0 log 0 does, the value is the limit from inside."""
-        near, values = self._finite(self._raw, u, "func")
-        if (moved := (near != u).any(axis=1)).any():
-            further = self._finite(self._raw, u[moved] + 100 * (near - u)[moved], "func")[1]
-            if (unsettled := abs(further - values[moved]) > 1e-6 * abs(values[moved]).clip(1)).any():
-                at = show_point(self.region.to_points(u[moved][unsettled])[0])
-                raise Error(f"func has no finite limit at x = {at}; narrow the domain")
+        nudged, values = self._finite(self.function.values, u, "func")
+        moved = (nudged != u).any(axis=1)
+        if moved.any():
+            self._require_limits(u[moved], nudged[moved], values[moved])
         return values
 
     def slopes(self, u: Array) -> tuple[Array, Array]:
         """The points at which the gradients were taken, which are near `u`, and the gradients."""
-        if self.gradient is None:
-            step = max(STEP, self.roundoff ** (1 / 3) / 8)
-            # The irregular offset keeps the differences from straddling a kink at a round number.
-            u = self.region.pulled_in(u + 7 * step * np.sin(np.arange(1, u.shape[1] + 1)), 20 * step)
-            moves = step * np.eye(u.shape[1])
-            ahead, behind = (self.values((u[:, None] + side * moves).reshape(-1, u.shape[1])) for side in (1, -1))
-            return u, (ahead - behind).reshape(u.shape) / (2 * step)
+        if not self.has_gradient:
+            return self._central_differences(u)
+        nudged, gradients = self._finite(self.function.gradients, u, "the gradient")
+        return nudged, gradients * self.region.half_width
 
-        def gradients(points: Array) -> Array:
-            assert self.gradient
-            result = real(self.gradient(points), "gradient's result")
-            if result.shape != points.shape and not (points.shape[1] == 1 and result.shape == (len(points),)):
-                raise Error(f"gradient must map points of shape {points.shape} to the same shape; got {result.shape}")
-            return result.reshape(points.shape)
+    def show(self, u: Array) -> str:
+        """A point in the user's coordinates, for a message."""
+        return show_point(self.region.to_x(u))
 
-        u, slopes = self._finite(gradients, u, "the gradient")
-        return u, slopes * self.region.half
+    def _finite(self, function: Callable[[Array], Array], u: Array, name: str) -> tuple[Array, Array]:
+        """The points, nudged inwards where a function of x is not finite; and `sign` times its results there."""
+        region = self.region
+        u = u.copy()
+        with np.errstate(all="ignore"):
+            results = function(region.to_x(u)).astype(np.float64)
+            failed = _is_not_finite(results)
+            for nudge in NUDGES:
+                if not failed.any():
+                    break
+                aim = region.centre + 1e-3 * nudge**0.25  # Just off the centre, which may be singular itself.
+                u[failed] += nudge * (aim - u[failed])
+                results[failed] = function(region.to_x(u[failed]))
+                failed = _is_not_finite(results)
+        if failed.any():
+            raise Error(f"{name} is not finite at x = {self.show(u[failed][0])}")
+        return u, self.sign * results
 
-    def _find_shape(self) -> None:
-        """Compare midpoints with chords, long and short. Also sets `noise`, the rounding in the function's values."""
+    def _require_limits(self, u: Array, nudged: Array, values: Array) -> None:
+        """Refuse a pole: the values at the nudged points must hardly change further inside."""
+        _, further = self._finite(self.function.values, u + 100 * (nudged - u), "func")
+        unsettled = abs(further - values) > SETTLED * abs(values).clip(1)
+        if unsettled.any():
+            raise Error(f"func has no finite limit at x = {self.show(u[unsettled][0])}; narrow the domain")
+
+    def _central_differences(self, u: Array) -> tuple[Array, Array]:
+        d = u.shape[1]
+        step = max(LEAST_STEP, self.function.roundoff ** (1 / 3) / 8)  # It balances rounding against truncation.
+        # The irregular offset keeps the differences from straddling a kink at a round number.
+        offset = 7 * step * np.sin(np.arange(1, d + 1))
+        u = self.region.pulled_in(u + offset, margin=20 * step)
+        moves = step * np.eye(d)
+        ahead = self.values((u[:, None] + moves).reshape(-1, d))
+        behind = self.values((u[:, None] - moves).reshape(-1, d))
+        return u, (ahead - behind).reshape(u.shape) / (2 * step)
+
+    def _sign_and_noise(self) -> tuple[float, float]:
+        """CONVEX or CONCAVE, by comparing midpoints with chords; and the size of the rounding in the values."""
         rng = np.random.default_rng(0)
-        a, b = self.region.sample(CHORDS, rng), self.region.sample(CHORDS, rng)
-        b = a + (b - a) * rng.choice([1, 0.2, 0.02], (CHORDS, 1))
-        ends, middle = (self.values(a) + self.values(b)) / 2, self.values((a + b) / 2)
-        self.noise = 64 * self.roundoff * abs(ends).max() + 1e-12 * np.ptp(middle)
-        excess = middle - ends
-        if excess.max() > self.noise and -excess.min() > self.noise:
-            bulge = 1 if excess.max() <= -excess.min() else -1
-            i = (bulge * excess).argmax()
-            first, second = (show_point(self.region.to_points(u[i])) for u in (a, b))
-            raise Error(
-                f"func is not convex, nor concave: halfway between {first} and {second} it is {abs(excess[i]):.3g} "
-                f"{'above' if bulge > 0 else 'below'} its chord, and elsewhere the reverse. "
-                'Use reluc.fit with shape="difference"'
-            )
-        self.sign = -1.0 if excess.max() > self.noise else 1.0
+        starts = self.region.sample(CHORDS, rng)
+        towards = self.region.sample(CHORDS, rng)
+        ends = starts + (towards - starts) * rng.choice(CHORD_LENGTHS, (CHORDS, 1))
+        on_chord = (self.values(starts) + self.values(ends)) / 2
+        at_midpoint = self.values((starts + ends) / 2)
+        noise = 64 * self.function.roundoff * abs(on_chord).max() + 1e-12 * np.ptp(at_midpoint)
 
-    def refuse(self, touching: Array, at: Array, excess: float) -> Error:
-        first, second = (show_point(self.region.to_points(u)) for u in (touching, at))
+        bulges = at_midpoint - on_chord
+        rises_above = bulges.max() > noise
+        sinks_below = -bulges.min() > noise
+        if rises_above and sinks_below:
+            raise self._neither_shape(starts, ends, bulges)
+        sign = CONCAVE if rises_above else CONVEX
+        return sign, noise
+
+    def _neither_shape(self, starts: Array, ends: Array, bulges: Array) -> Error:
+        """The witness is from the side with the smaller bulges, as those are the likelier to be unintended."""
+        if bulges.max() <= -bulges.min():
+            side = "above"
+            chord = bulges.argmax()
+        else:
+            side = "below"
+            chord = bulges.argmin()
         return Error(
-            f"func is not {'convex' if self.sign > 0 else 'concave'}, or its gradient is wrong: "
-            f"the tangent plane at {first} passes it by {excess:.3g} at {second}"
+            f"func is not convex, nor concave: halfway between {self.show(starts[chord])} and {self.show(ends[chord])} "
+            f"it is {abs(bulges[chord]):.3g} {side} its chord, and elsewhere the reverse. "
+            'Use reluc.fit with shape="difference"'
         )
+
+
+def _is_not_finite(results: Array) -> Array:
+    """For each point, whether its value or any entry of its gradient is NaN or infinite."""
+    return ~np.all(np.isfinite(results.reshape(len(results), -1)), axis=1)

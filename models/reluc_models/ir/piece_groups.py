@@ -126,7 +126,7 @@ class PieceGroups:
         upper = np.column_stack([np.tile(hi, (len(asked), 1)), top])
 
         objectives = np.column_stack([slopes[asked], -np.ones(len(asked))])
-        solutions = maximise(objectives, G, h, (*before, *after, *sum_row), lower, upper)
+        solutions = maximise(objectives, G, h, [before, after, sum_row], lower, upper)
 
         z = solutions.points[:, :-1]
         x = (np.column_stack([np.ones(len(z)), z]) @ basis.T)[:, 1:]

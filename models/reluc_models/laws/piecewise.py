@@ -1,74 +1,124 @@
 """`piecewise`: from regions with an affine law each to an envelope."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from reluc_models.builders import affine, min_affine
+from reluc_models.builders import affine
 from reluc_models.envelope import Envelope, stack
 from reluc_models.expr import algebra
-from reluc_models.laws.lattice import Lattice, factored
-from reluc_models.laws.regions import TOUCHING, Regions
-from reluc_models.lp.polytopes import extents
-from reluc_runtime.base.arguments import finite, positive
+from reluc_models.expr.algebra import MAX
+from reluc_models.expr.nodes import Node
+from reluc_models.laws.continuity import require_continuity
+from reluc_models.laws.lattice import lattice_terms
+from reluc_models.laws.output import Output
+from reluc_models.laws.regions import Regions, magnitudes
+from reluc_models.laws.sharing import share_pairs
+from reluc_models.laws.violation import violation
+from reluc_models.lp.polytopes import Extents, extents
+from reluc_runtime.base.arguments import finite, positive, real
 from reluc_runtime.base.errors import Error, show_point
 from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.progress import working
-from reluc_runtime.base.ragged import offsets_of, owners
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.types import Array, Numbers
 
 TOLERANCE = 1e-10
-STEP_ACROSS = 1e-5
 MOST_ERROR = 1e-6  # As a share of an output's scale.
+LEAST_SCALE = 1e-4  # As a share of an output's level. Values far from 0 are rounded at their own size.
+
+Halfspaces: TypeAlias = Sequence[Numbers]  # A region as users give it: the pair (H, h).
 
 
-def _require_continuity(regions: Regions, laws: Array, scales: Array, tolerance: float) -> None:
-    """`laws` is (regions, outputs, d + 1), with each output divided by its scale."""
-    for first, second in regions.near_pairs():
-        meeting = regions.on_both(laws[first, 0] - laws[second, 0], first, second).values > -np.inf
-        first, second = first[meeting], second[meeting]
-        for output, side in np.ndindex(laws.shape[1], 2):
-            difference = (1 - 2 * side) * (laws[first, output] - laws[second, output])
-            jumps, points, *_ = regions.on_both(difference, first, second)
-            # Regions touch only to within a tolerance, and at a sharp corner that reaches a long way.
-            allowed = 4 * tolerance + 1e3 * TOUCHING * abs(difference[:, :-1]).sum(axis=1)
-            if (broken := jumps > allowed * abs(points).max(axis=1, initial=1)).any():
-                at = np.where(broken, jumps, 0).argmax()
-                raise Error(
-                    f"the law is discontinuous, so no envelope equals it: output {output} jumps by "
-                    f"{jumps[at] * scales[output]:.6g} between regions {regions.numbers[first[at]]} and "
-                    f"{regions.numbers[second[at]]}, at x = {regions.words(points[at])}. "
-                    "If that is only rounding, raise the tolerance"
-                )
+class CriticalRegion(Protocol):
+    """A region of a PPOPT solution: on `E @ x <= f`, the law is `A @ x + b`."""
+
+    E: Array
+    f: Array
+    A: Array
+    b: Array
 
 
-def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
-    """The mins are written as maxima of the negated pieces, and negated back only once."""
-    rounds, terms = factored(terms, pieces.size)
-    nodes = [algebra.scale(pieces.node, -1.0)]
+class ParametricSolution(Protocol):
+    """A PPOPT solution, told by its attributes, so that reluc needs no PPOPT."""
 
-    def maxima(members: Array, offsets: Array) -> Any:
-        numbers = np.where(members < pieces.size, members, 0)  # So that the winner is the law's own number.
-        return algebra.extreme(1.0, algebra.concatenate(nodes), offsets, members, numbers)
-
-    for pairs in rounds:
-        nodes.append(maxima(pairs.ravel(), 2 * np.arange(len(pairs) + 1)))
-    minima = algebra.scale(maxima(np.concatenate(terms), offsets_of([len(term) for term in terms])), -1.0)
-    return replace(pieces, node=algebra.extreme(1.0, minima, numbers=np.zeros(len(terms), int)))
+    @property
+    def critical_regions(self) -> Sequence[CriticalRegion]: ...
 
 
-def _violation(regions: Regions) -> Envelope:
-    """At most 0 in the regions and positive outside: by the outer facets alone if the union shows no dent or hole."""
-    H = regions.H / regions.half
-    h = regions.h + H @ regions.centre + 10 * TOUCHING  # A point on a shared facet must not fall between two regions.
-    if (np.diff(regions.offsets) == 0).any():
-        return affine(np.zeros((1, len(regions.half))), [-1.0])
-    exact, outer = min_affine(H, -h, owners(regions.offsets)), regions.outer_rows()
-    hull = affine(H[outer], -h[outer]).max() if len(outer) else affine(0 * H[:1], [-1.0])
-    scattered = np.random.default_rng(0).uniform(-1, 1, (4096, len(regions.half)))
-    points = regions.centre + regions.half * np.vstack([regions.beyond_facets(STEP_ACROSS), scattered])
-    return exact if ((hull(points) <= 0) & (exact(points) > STEP_ACROSS / 2)).any() else hull
+class _Samples(NamedTuple):
+    """Points x, each in a known region, with the values of that region's own law."""
+
+    points: Array
+    regions: Array  # By their place in the user's list.
+    values: Array  # (points, outputs)
+
+
+def piecewise(
+    regions: Iterable[Halfspaces] | ParametricSolution,
+    slopes: Numbers | None = None,
+    intercepts: Numbers | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    feasibility: bool = False,
+) -> Envelope:
+    """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
+
+    Outside the regions the result is merely some continuous extension. A law that jumps is refused.
+
+    Args:
+        regions: For each region a pair (H, h), for H @ x <= h. Or a PPOPT solution, which holds the laws as well.
+        slopes: Of shape (regions, d), or (regions, outputs, d).
+        intercepts: Of shape (regions,), or (regions, outputs).
+        tolerance: Laws that agree to this share of an output's range are merged.
+        feasibility: Whether to add an output, "violation", that is positive outside the regions.
+
+    >>> negative = ([[1]], [0])
+    >>> positive = ([[-1]], [0])
+    >>> reluc.piecewise([negative, positive], slopes=[[0], [2]], intercepts=[1, 1])([[-3], [3]])
+    array([1., 7.])
+    """
+    if hasattr(regions, "critical_regions"):
+        found = regions.critical_regions
+        regions = [(region.E, region.f) for region in found]
+        slopes = [region.A for region in found]
+        intercepts = [np.ravel(region.b) for region in found]
+    pairs, slopes, intercepts = _checked(regions, finite(slopes, "slopes"), finite(intercepts, "intercepts"))
+    H = np.concatenate([normals for normals, _ in pairs])
+    h = np.concatenate([limits for _, limits in pairs])
+    offsets = offsets_of([len(limits) for _, limits in pairs])
+    return from_arrays(H, h, offsets, slopes, intercepts, tolerance, feasibility)
+
+
+def _checked(
+    regions: Iterable[Halfspaces], slopes: Array, intercepts: Array
+) -> tuple[list[tuple[Array, Array]], Array, Array]:
+    """Each region's H and h, slopes of shape (regions, outputs, d), and intercepts of shape (regions, outputs)."""
+    if slopes.ndim == 2:
+        slopes = slopes[:, None]
+    try:
+        d = slopes.shape[-1]
+        pairs = [(finite(H, "H").reshape(-1, d), finite(h, "h").ravel()) for H, h in regions]
+        rows_fit = all(len(H) == len(h) for H, h in pairs)
+        columns_fit = all(_has_columns(real(H, "H"), d) for H, _ in regions)
+        intercepts = intercepts.reshape(slopes.shape[:2])
+        if rows_fit and columns_fit and slopes.ndim == 3 and slopes.size and len(pairs) == len(slopes):
+            return pairs, slopes, intercepts
+    except Error:  # It is a ValueError too, and says more than the message below.
+        raise
+    except (ValueError, TypeError, IndexError):
+        pass
+    raise Error(
+        "expected a pair (H, h) for each region, slopes of shape (regions, outputs, d) with H's d columns, and "
+        f"intercepts of shape (regions, outputs); got slopes {slopes.shape} and intercepts {intercepts.shape}"
+    )
+
+
+def _has_columns(H: Array, count: int) -> bool:
+    """An H without rows may be just [], which has no columns either."""
+    return H.ndim > 0 and H.shape[-1] in (count, 0)
 
 
 def from_arrays(
@@ -80,71 +130,81 @@ def from_arrays(
     tolerance: float = TOLERANCE,
     feasibility: bool = False,
 ) -> Envelope:
-    """Region r has the rows `offsets[r]:offsets[r + 1]` of `H @ x <= h`. Slopes are (regions, outputs, d)."""
-    (lo, hi, corners), tolerance = extents(H, h, offsets), positive(tolerance, "tolerance")
-    regions = Regions.of(H, h, offsets, lo, hi)
-    # Each region's own values, deep inside it and at some corners, set the scale and check the result.
-    known = ~np.isnan(corners[..., 0]) & (hi > lo).all(axis=1, keepdims=True)
-    owner = np.append(regions.numbers, known.nonzero()[0])
-    points = np.vstack([regions.centre + regions.half * regions.inside, corners[known]])
-    values = np.einsum("nkd,nd->nk", slopes[owner], points) + intercepts[owner]
-    level = np.median(values, axis=0)
-    laws = np.dstack([slopes * regions.half, slopes @ regions.centre + intercepts - level])[regions.numbers]
-    sizes = [np.ptp(values, axis=0), np.median(abs(laws).sum(axis=2), axis=0), 1e-4 * abs(level)]
-    scales = np.where(np.max(sizes, axis=0) > 0, np.max(sizes, axis=0), 1.0)
-    laws /= scales[:, None]
+    """As `piecewise`. Region r has the rows `offsets[r]:offsets[r + 1]`, and slopes are (regions, outputs, d)."""
+    tolerance = positive(tolerance, "tolerance")
+    boxes = extents(H, h, offsets)
+    regions = Regions.of(H, h, offsets, boxes)
+    samples = _samples(regions, boxes, slopes, intercepts)
+    laws, scales = _scaled_laws(regions, slopes, intercepts, samples)
     with working("checking continuity"):
-        _require_continuity(regions, laws, scales, tolerance)
+        require_continuity(regions, laws, scales, tolerance)
+
     outputs = []
-    for output in range(laws.shape[1]):
-        with working(f"finding the lattice of output {output}"):
-            lattice = Lattice(regions, laws[:, output], tolerance)
-            terms = [regions.numbers[lattice.representatives[term]] for term in lattice.terms()]
-        outputs.append(_max_of_mins(affine(slopes[:, output], intercepts[:, output]), terms))
+    for k in range(len(scales)):
+        with working(f"finding the lattice of output {k}"):
+            output = Output.of(regions, laws[:, k], tolerance)
+            terms = lattice_terms(output)
+        # The scaled laws only choose the terms. The envelope is made of the user's own numbers.
+        users_terms = [regions.numbers[output.origins[term]] for term in terms]
+        outputs.append(_max_of_mins(affine(slopes[:, k], intercepts[:, k]), users_terms))
     f = stack(outputs).named(outputs=default_names("u", len(outputs)))
-    errors = abs(f(points).reshape(values.shape) - values)
-    allowed = (
-        max(MOST_ERROR, 100 * tolerance)
-        * scales
-        * abs((points - regions.centre) / regions.half).max(axis=1, keepdims=True, initial=1)
-    )
+    _require_accurate(f, regions, samples, allowed=max(MOST_ERROR, 100 * tolerance) * scales)
+    if feasibility:
+        return stack(f, violation(regions).named(outputs=["violation"]))
+    return f
+
+
+def _samples(regions: Regions, boxes: Extents, slopes: Array, intercepts: Array) -> _Samples:
+    """A point deep inside each region, and its extreme corners. They set the scale, and check the result."""
+    has_width = (boxes.hi > boxes.lo).all(axis=1, keepdims=True)
+    is_known = has_width & ~np.isnan(boxes.corners[..., 0])
+    corner_regions, _ = is_known.nonzero()
+    region = np.append(regions.numbers, corner_regions)
+    points = np.vstack([regions.to_x(regions.inside), boxes.corners[is_known]])
+    values = np.einsum("nkd,nd->nk", slopes[region], points) + intercepts[region]
+    return _Samples(points, region, values)
+
+
+def _scaled_laws(regions: Regions, slopes: Array, intercepts: Array, samples: _Samples) -> tuple[Array, Array]:
+    """The laws as rows over (u, 1), less each output's usual level and divided by its scale; and the scales."""
+    level = np.median(samples.values, axis=0)
+    laws = np.dstack([slopes * regions.half_width, slopes @ regions.centre + intercepts - level])[regions.numbers]
+    value_range = np.ptp(samples.values, axis=0)
+    usual_law_size = np.median(abs(laws).sum(axis=2), axis=0)
+    sizes = np.max([value_range, usual_law_size, LEAST_SCALE * abs(level)], axis=0)
+    scales = np.where(sizes > 0, sizes, 1.0)
+    laws /= scales[:, None]
+    return laws, scales
+
+
+def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
+    """The max over the terms of the min of each one's pieces.
+
+    The mins are written as maxima of the negated pieces, and negated back only once.
+    """
+    rounds, terms = share_pairs(terms, pieces.size)
+    negated: list[Node] = [algebra.scale(pieces.node, -1.0)]  # The pieces, and then the shared pairs of each round.
+
+    def negated_minima(members: Array, offsets: Array) -> Node:
+        # Only a piece adds to the winner's number, so that the winner is the law's own number.
+        numbers = np.where(members < pieces.size, members, 0)
+        return algebra.extreme(MAX, algebra.concatenate(negated), offsets, members, numbers)
+
+    for pairs in rounds:
+        negated.append(negated_minima(pairs.ravel(), offsets=2 * np.arange(len(pairs) + 1)))
+    term_offsets = offsets_of([len(term) for term in terms])
+    minima = algebra.scale(negated_minima(np.concatenate(terms), term_offsets), -1.0)
+    return replace(pieces, node=algebra.extreme(MAX, minima, numbers=np.zeros(len(terms), int)))
+
+
+def _require_accurate(f: Envelope, regions: Regions, samples: _Samples, allowed: Array) -> None:
+    """Refuse a result that misses the regions' own laws. Each output is allowed more at a distant point."""
+    errors = abs(f(samples.points).reshape(samples.values.shape) - samples.values)
+    allowed = allowed * magnitudes(regions.to_u(samples.points))[:, None]
     if (errors > allowed).any():
-        at = (errors / allowed).max(axis=1).argmax()
+        worst = (errors / allowed).max(axis=1).argmax()
         raise Error(
-            f"it would be off by {errors[at].max():.3g} in region {owner[at]}, at x = {show_point(points[at])}: "
+            f"it would be off by {errors[worst].max():.3g} in region {samples.regions[worst]}, "
+            f"at x = {show_point(samples.points[worst])}: "
             "the regions differ too much in size for float64, or overlap with different laws"
         )
-    return stack(f, _violation(regions).named(outputs=["violation"])) if feasibility else f
-
-
-def piecewise(
-    regions: Any, slopes: Any = None, intercepts: Any = None, *, tolerance: float = TOLERANCE, feasibility: bool = False
-) -> Envelope:
-    """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
-
-    A region is a pair (H, h), for H @ x <= h. Slopes are (regions, d) or (regions, outputs, d). A PPOPT solution can
-    stand for all three. Laws that agree to `tolerance`, as a share of an output's range, are merged. Outside the
-    regions the result is merely some extension; `feasibility` adds an output, "violation", that is positive there.
-    """
-    if hasattr(regions, "critical_regions"):
-        found = regions.critical_regions
-        regions, slopes, intercepts = [(r.E, r.f) for r in found], [r.A for r in found], [np.ravel(r.b) for r in found]
-    slopes, intercepts = finite(slopes, "slopes"), finite(intercepts, "intercepts")
-    slopes = slopes[:, None] if slopes.ndim == 2 else slopes
-    try:
-        pairs = [(finite(H, "H").reshape(-1, slopes.shape[-1]), finite(h, "h").ravel()) for H, h in regions]
-        fits = all(
-            len(H) == len(h) and np.shape(given[0])[-1:] in (H.shape[1:], (0,)) for (H, h), given in zip(pairs, regions)
-        )
-        intercepts = intercepts.reshape(slopes.shape[:2])
-    except Error:
-        raise
-    except (ValueError, TypeError, IndexError):
-        fits = False
-    if not fits or slopes.ndim != 3 or not slopes.size or len(pairs) != len(slopes):
-        raise Error(
-            "expected a pair (H, h) for each region, slopes of shape (regions, outputs, d) with H's d columns, and "
-            f"intercepts of shape (regions, outputs); got slopes {slopes.shape} and intercepts {intercepts.shape}"
-        )
-    H, h = (np.concatenate(side) for side in zip(*pairs))
-    return from_arrays(H, h, offsets_of([len(rows) for rows, _ in pairs]), slopes, intercepts, tolerance, feasibility)

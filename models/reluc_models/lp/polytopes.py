@@ -1,58 +1,85 @@
-"""The one LP routine, and the questions about polytopes that it answers."""
+"""Questions about polytopes `H @ x <= h`, answered by LPs for many polytopes at once."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from reluc_models.lp.problems import FAR, maximise
+from reluc_models.lp.problems import FAR, RowRange, maximise, ranges_of
 from reluc_runtime.base.types import Array
+
+
+class Extents(NamedTuple):
+    """The bounding box of each polytope. A side is infinite where it is open; an empty one has lo = inf, hi = -inf."""
+
+    lo: Array
+    hi: Array
+    corners: Array  # (polytopes, 2d, d): where it touches each lower side and then each upper one. NaN if unknown.
 
 
 def unit_rows(H: Array, h: Array) -> tuple[Array, Array]:
     """The same halfspaces with normals of length 1. A row without a normal stays true or false."""
     lengths = np.linalg.norm(H, axis=1)
-    return H / np.where(lengths > 0, lengths, 1)[:, None], np.where(
-        lengths > 0, h / lengths.clip(1e-300), 1 - 2.0 * (h < 0)
-    )
+    has_normal = lengths > 0
+    normals = H / np.where(has_normal, lengths, 1)[:, None]
+    verdicts = np.where(h < 0, -1.0, 1.0)  # 0 <= -1 is clearly false, and 0 <= 1 clearly true.
+    return normals, np.where(has_normal, h / lengths.clip(1e-300), verdicts)
 
 
-def _axis_scales(H: Array, h: Array) -> Array:
-    """Where the halfspaces' boundaries typically cut each axis. Entries that are only rounding do not count."""
-    H, h = abs(H), abs(h)[:, None]
-    cuts = np.ma.masked_where((H < 1e-13) | (h <= 1e-14 * h.max(initial=0)), h / H.clip(1e-13))
-    return np.ma.median(cuts, axis=0).filled(1.0) if len(h) else np.ones(H.shape[1])
+def extents(H: Array, h: Array, offsets: Array) -> Extents:
+    """The bounding boxes of the polytopes. Polytope i has the rows `offsets[i]:offsets[i + 1]`."""
+    d = H.shape[1]
+    count = len(offsets) - 1
+    # Each side of each box is an LP: how far does the polytope reach in that direction?
+    directions = np.tile(np.vstack([-np.eye(d), np.eye(d)]), (count, 1))
+    ranges = [(offsets[:-1].repeat(2 * d), offsets[1:].repeat(2 * d))]
+    reaches = np.full(len(directions), np.inf)
+    corners = np.full(directions.shape, np.nan)
+
+    # The solver needs a box of its own. What reaches the edge of the first may still end inside the second.
+    asked = np.arange(len(directions))
+    usual_scale = _axis_scales(*unit_rows(H, h))
+    for scale in (usual_scale, FAR * usual_scale):
+        found = maximise(directions[asked], *unit_rows(H * scale, h), ranges_of(asked, ranges), -FAR, FAR)
+        is_feasible = found.values > -np.inf
+        is_edge = found.rows < 0
+        presses_on_edge = is_feasible & (is_edge & (found.multipliers > 1e-12)).any(axis=1)
+        is_settled = ~presses_on_edge & ~np.isnan(found.values)
+        unit = abs(directions[asked]) @ scale
+        reaches[asked[is_settled]] = (found.values * unit)[is_settled]
+        is_corner = is_settled & is_feasible & ~is_edge.any(axis=1)
+        corners[asked[is_corner]] = found.points[is_corner] * scale
+        asked = asked[~is_settled]
+    sides = reaches.reshape(count, 2, d)
+    return Extents(lo=-sides[:, 0], hi=sides[:, 1], corners=corners.reshape(count, 2 * d, d))
 
 
-def extents(H: Array, h: Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """The bounding box of each polytope `H @ x <= h` over the rows `offsets[i]:offsets[i + 1]`, and the 2d points
-    at which it touches that box.
+def _axis_scales(normals: Array, limits: Array) -> Array:
+    """How far from 0 the halfspaces' boundaries typically cut each axis."""
+    if not len(limits):
+        return np.ones(normals.shape[1])
+    slopes = abs(normals)
+    distances = abs(limits)[:, None]
+    # A boundary that runs along the axis or through 0, to within rounding, tells nothing.
+    tells_nothing = (slopes < 1e-13) | (distances <= 1e-14 * distances.max())
+    cuts = np.ma.masked_where(tells_nothing, distances / slopes.clip(1e-13))
+    return np.ma.median(cuts, axis=0).filled(1.0)
 
-    A side is infinite where the polytope is open, and its point is NaN. An empty one has lo = inf and hi = -inf.
+
+def deepest(
+    H: Array, h: Array, ranges: Sequence[RowRange], reach: float, may_cross: Array | bool = False
+) -> tuple[Array, Array]:
+    """The centre and the radius of the largest ball in each polytope. A radius is at most 1, and negative if empty.
+
+    Normals have length 1. The centre is sought within `reach` of 0 on every axis. The rows marked in `may_cross` bind
+    only the centre, and not the rest of the ball.
     """
-    scales, d, count = _axis_scales(*unit_rows(H, h)), H.shape[1], len(offsets) - 1
-    C, ranges = (
-        np.tile(np.vstack([-np.eye(d), np.eye(d)]), (count, 1)),
-        np.repeat([offsets[:-1], offsets[1:]], 2 * d, axis=1),
-    )
-    values, points, asked = np.full(len(C), np.inf), np.full(C.shape, np.nan), np.arange(len(C))
-    for scale in (scales, FAR * scales):  # What reaches the edge of the first box may still end inside the second.
-        found = maximise(C[asked], *unit_rows(H * scale, h), ranges[:, asked], -FAR, FAR)
-        open_ = ((found.rows < 0) & (found.multipliers > 1e-12)).any(axis=1) & (found.values > -np.inf)
-        closed = ~open_ & ~np.isnan(found.values)
-        values[asked[closed]] = (found.values * (abs(C[asked]) @ scale))[closed]
-        touching = closed & (found.values > -np.inf) & (found.rows >= 0).all(axis=1)
-        points[asked[touching]], asked = found.points[touching] * scale, asked[~closed]
-    sides = values.reshape(count, 2, d)
-    return -sides[:, 0], sides[:, 1], points.reshape(count, 2 * d, d)
-
-
-def deepest(H: Array, h: Array, ranges: Any, lo: Any, hi: Any, flat: Any = False) -> tuple[Array, Array]:
-    """The centre and radius, at most 1, of the largest ball in each polytope. The ball may cross the `flat` rows.
-
-    Normals have length 1. The radius is negative where the polytope is empty.
-    """
-    count, d = np.size(ranges[0]), H.shape[1]
-    G = np.column_stack([H, np.ones(len(h)) - flat])
-    box = np.append(np.broadcast_to(lo, d), -1.0), np.append(np.broadcast_to(hi, d), 1.0)
-    solutions = maximise(np.tile(np.eye(1, d + 1, d), (count, 1)), G, h, ranges, *box)
+    d = H.shape[1]
+    first_starts, _ = ranges[0]
+    # The LP is over (centre, radius): maximise the radius, subject to H @ centre + radius <= h.
+    objectives = np.zeros((np.size(first_starts), d + 1))
+    objectives[:, -1] = 1
+    G = np.column_stack([H, np.where(may_cross, 0.0, np.ones(len(h)))])
+    hi = np.append(np.full(d, reach), 1.0)
+    solutions = maximise(objectives, G, h, ranges, -hi, hi)
     return solutions.points[:, :-1], solutions.values

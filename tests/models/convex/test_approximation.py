@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import reluc
-from reluc_models.convex import approximation, placing
+from reluc_models.convex import judging, placing
 from support.cases import Q, bowl, quadratic
 
 SQUARE = ([-1, -1], [1, 1])
@@ -96,7 +96,7 @@ def test_gradients_from_autograd_certify_and_differences_only_estimate(monkeypat
     g = reluc.approximate(CASES["kinked"][0], SQUARE, 12)
     assert not g.error.certified and "estimated" in str(reluc.compile(g).report())
     assert_allclose(abs(g(dense(g)) - CASES["kinked"][0](dense(g))).max(), g.error_bound, rtol=0.1)
-    monkeypatch.setattr(approximation, "MOST_VERTICES", 1)
+    monkeypatch.setattr(judging, "MOST_VERTICES", 1)
     assert not reluc.approximate(bowl, SQUARE, 4, gradient=lambda X: X).error.certified
 
 
