@@ -76,7 +76,7 @@ def fit(
     X: Numbers,
     y: Numbers,
     pieces: int | None = None,
-    shape: Shape = "convex",
+    shape: str = "convex",
     smooth: bool = False,
     seed: int = 0,
     *,
