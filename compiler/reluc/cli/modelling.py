@@ -35,9 +35,11 @@ def fit(
     if output:
         refuse_overwrite(output, data)
     with working("fitting"):
+        from reluc_models.fitting.fit import Shape  # Loading scipy is part of the wait.
+
         X, y, input_names, target_name = read_observations(data, target, inputs)
         monotone = _directions(input_names, increasing, decreasing)
-        f = reluc.fit(X, y, pieces, shape, smooth, seed, monotone=monotone)
+        f = reluc.fit(X, y, pieces, choose("shape", shape, get_args(Shape)), smooth, seed, monotone=monotone)
         f = f.named(input_names, [target_name])
         if output and output.lower().endswith(".onnx"):
             reluc.export(f, output, form="fast" if smooth else "relu")  # No ReLU network equals a log-sum-exp.

@@ -4,13 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
 
 import reluc
+from reluc_models.io.words import Combine, Format
 from reluc_models.names import positions
-from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.errors import Error, choose, show
 
 if TYPE_CHECKING:
     from reluc.network import Network
@@ -44,7 +45,9 @@ class SourceOptions:
         return bool(self.combine) or self.bound is not None or self.feasibility
 
     def read(self, source: str) -> "Envelope":
-        f = reluc.read(source, self.format, self.combine, self.bound, feasibility=self.feasibility)
+        format = choose("format", self.format, get_args(Format)) if self.format else None
+        combine = choose("combine", self.combine, get_args(Combine)) if self.combine else None
+        f = reluc.read(source, format, combine, self.bound, feasibility=self.feasibility)
         return f[positions(f.output_names, self.select)] if self.select else f
 
 
