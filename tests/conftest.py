@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Test workers share the cores, and idle BLAS threads spin.
@@ -6,6 +9,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Test workers share the cor
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from support.samples import ROOT
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -31,6 +36,16 @@ def corpus():
     if not os.environ.get("RELUC_CORPUS"):
         pytest.skip("RELUC_CORPUS does not name a folder of real files")
     return Path(os.environ["RELUC_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A folder named site, with the project's wheel unpacked in it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
+    return folder / "site"
 
 
 @pytest.fixture

@@ -81,11 +81,13 @@ class Envelope:
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
 
-    def __array__(self, dtype: object = None, copy: object = None) -> Array:
-        """One opaque object, which is how scipy's `A @ x` knows to defer to __rmatmul__."""
-        box = np.empty((), object)
-        box[()] = self
-        return box
+    if not TYPE_CHECKING:  # Or a type checker would take `A @ x` for a product of two arrays.
+
+        def __array__(self, dtype: object = None, copy: object = None) -> Array:
+            """One opaque object, which is how scipy's `A @ x` knows to defer to __rmatmul__."""
+            box = np.empty((), object)
+            box[()] = self
+            return box
 
     def __reduce__(self) -> tuple[Callable[..., "Envelope"], tuple[object, ...]]:
         fields = {"inputs": self.inputs, "error": self.error, "record": self.record, **self.metadata._asdict()}

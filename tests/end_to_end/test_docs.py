@@ -13,9 +13,7 @@ import pytest
 
 import reluc
 from support.marks import needs
-from support.samples import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from support.samples import PAGES, ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -61,12 +59,10 @@ def test_the_dask_example():
     assert output_of("examples/score_with_dask.py").startswith("1.6 GB scored in 1.2 GB of memory")
 
 
-def test_the_wheel_does_the_main_job_without_torch(tmp_path):
-    output_of("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path / "dist", cwd=ROOT)
-    shutil.unpack_archive(next((tmp_path / "dist").glob("*.whl")), "site", "zip")
+def test_the_wheel_does_the_main_job_without_torch(installed):
     code = (
         "import sys; sys.modules['torch'] = None; import reluc;"
         "reluc.export(reluc.read('examples/pieces.csv'), 'f.onnx'); print(reluc.load('f.onnx')([1, 1]));"
         "print(*{sys.modules[name].__path__[0].split('/')[-2] for name in ('reluc', 'reluc_models', 'reluc_runtime')})"
     )
-    assert output_of("-c", code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).split() == ["1.25", "site"]
+    assert output_of("-c", code, env=os.environ | {"PYTHONPATH": str(installed)}).split() == ["1.25", "site"]
