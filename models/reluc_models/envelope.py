@@ -51,6 +51,12 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = Union["Envelope", Numbers]
 
+NOT_A_PRODUCT = (
+    "cannot multiply two functions of the input: the product is not piecewise linear. "
+    "Make one factor a constant, or fit a model to the product"
+)
+NOT_A_QUOTIENT = "cannot divide by a function of the input: the quotient is not piecewise linear"
+
 accept_old_module_names()
 
 
@@ -327,10 +333,7 @@ class Envelope:
 
     def __mul__(self, other: Numbers) -> "Envelope":
         if isinstance(other, Envelope):
-            raise Error(
-                "cannot multiply two functions of the input: the product is not piecewise linear. "
-                "Make one factor a constant, or fit a model to the product"
-            )
+            raise Error(NOT_A_PRODUCT)
         return self._scaled(*as_constant(other))
 
     def __rmul__(self, other: Numbers) -> "Envelope":
@@ -338,7 +341,7 @@ class Envelope:
 
     def __truediv__(self, other: Numbers) -> "Envelope":
         if isinstance(other, Envelope):
-            other.__rtruediv__(self)
+            raise Error(NOT_A_QUOTIENT)
         divisor, precision = as_constant(other)
         if not np.all(divisor):
             raise Error("cannot divide an envelope by zero")
@@ -357,7 +360,7 @@ class Envelope:
 
     def __matmul__(self, other: Numbers | sparse.sparray) -> "Envelope":
         if isinstance(other, Envelope):
-            return self * other
+            raise Error(NOT_A_PRODUCT)
         matrix: Array | sparse.sparray = other if sparse.issparse(other) else real(other, "matrix")
         return self.__rmatmul__(matrix.T)
 
@@ -371,7 +374,7 @@ class Envelope:
         return elementwise(MAX, [self, -self])
 
     def __rtruediv__(self, other: object) -> NoReturn:
-        raise Error("cannot divide by a function of the input: the quotient is not piecewise linear")
+        raise Error(NOT_A_QUOTIENT)
 
     def __pow__(self, other: object) -> NoReturn:
         raise Error("a power of a function of the input is not piecewise linear; approximate or fit it instead")
