@@ -7,7 +7,7 @@ its name in words.py.
 import importlib
 import os
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from reluc_models.envelope import Envelope
 from reluc_models.io.detection import detect, is_formula
@@ -45,8 +45,8 @@ FORMATS: dict[Format, Reader] = {
 
 def read(
     path: PathLike,
-    format: Format | Any = None,  # Any, as the command line passes plain text.
-    combine: Combine | Any = None,
+    format: Format | None = None,
+    combine: Combine | None = None,
     bound: float | None = None,
     *,
     feasibility: bool = False,
