@@ -24,13 +24,13 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.in_kernels import Fused, HeadFirst, HeadScan
-from reluc_runtime.cpu.in_numpy import GRADIENT, VALUE, WINNER, Shortcut, Staged
+from reluc_runtime.cpu.in_numpy import Shortcut, Staged
 from reluc_runtime.cpu.index import Index
 from reluc_runtime.cpu.jit import THREADS
 from reluc_runtime.cpu.limits import can_index
 from reluc_runtime.cpu.loading import VALUE_WORK, load_kernels, uses_kernels
 from reluc_runtime.plan import Plan
-from reluc_runtime.staged.ops import Want
+from reluc_runtime.staged.ops import GRADIENT, VALUE, WINNER, Want
 from reluc_runtime.staged.stages import Stages
 
 if TYPE_CHECKING:

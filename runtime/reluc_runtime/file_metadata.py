@@ -23,8 +23,8 @@ class FileMetadata(TypedDict, total=False):
     report: dict[str, Any]  # The report of the export, as raw JSON.
 
 
-def parse_metadata(text: str | None) -> Any:
-    """The entry under METADATA_KEY, as raw JSON with the keys of `FileMetadata`; empty if there is no entry."""
+def parse_metadata(text: str | None) -> FileMetadata:
+    """The entry under METADATA_KEY; empty if there is no entry."""
     if not text:
         return {}
     try:

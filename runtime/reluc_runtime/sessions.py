@@ -14,12 +14,11 @@ from reluc_runtime.base.errors import Error, choose, one_line
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, MaybeNone, Numbers, PathLike
 from reluc_runtime.devices import Device, open_session
-from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION, FileMetadata, parse_metadata
+from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, NodeArg
 
-__all__ = ["METADATA_KEY", "METADATA_VERSION", "FileMetadata", "Model", "has_batch_axis", "load", "parse_metadata"]
 
 BATCH_VALUES = 1 << 21  # The values in the widest tensor of one run.
 GUESSED_WIDEST = 4096  # That tensor's values for one point, in a file that does not say.

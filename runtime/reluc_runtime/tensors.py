@@ -7,8 +7,7 @@ import torch
 
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.in_numpy import GRADIENT, VALUE
-from reluc_runtime.staged.ops import Want
+from reluc_runtime.staged.ops import GRADIENT, VALUE, Want
 from reluc_runtime.staged.torch import DeviceEvaluator
 
 BATCH_SLOPES = 1 << 26  # The most entries of a gradient that the backward pass holds at once.

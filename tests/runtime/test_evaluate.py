@@ -162,3 +162,14 @@ def test_the_kernel_is_right_with_narrow_vectors_and_no_cache(tmp_path):
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     env = os.environ | settings | {"NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache")}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["16", "True", "True"]
+
+
+def test_a_tensor_on_another_device_stays_there(rng):
+    f = reluc.stack(reluc.max_affine(*random_pieces(rng, 9, 3)), reluc.inputs(3).min())
+    X = torch.empty(5, 3, device="meta")
+    results = [f(X), f.winner(X), f.gradient(X)]
+    assert [(y.device.type, tuple(y.shape)) for y in results] == [
+        ("meta", (5, 2)),
+        ("meta", (5, 2)),
+        ("meta", (5, 2, 3)),
+    ]

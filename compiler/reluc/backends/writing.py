@@ -27,7 +27,8 @@ from reluc.source import Source
 from reluc_models.io.files import replacing
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, PathLike
-from reluc_runtime.sessions import METADATA_KEY, METADATA_VERSION, Model
+from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION
+from reluc_runtime.sessions import Model
 
 # What every consumer that we test accepts.
 OPSET = 13

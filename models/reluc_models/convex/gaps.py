@@ -13,7 +13,7 @@ from scipy.spatial import ConvexHull, QhullError
 from reluc_models.convex.region import Region
 from reluc_models.convex.target import Target
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.evaluator import best_pieces
+from reluc_runtime.cpu.best_pieces import best_pieces
 
 MOST_HULL_INPUTS = 8
 MOST_SHARE = 4  # Nearly parallel planes meet at a vertex that moves wildly. Its shares are cut to this.

@@ -10,6 +10,7 @@ from reluc_models.convex.coverings import lattice_points
 from reluc_models.convex.gaps import Gaps, Planes, sampled_gaps, shares, vertex_count, vertex_gaps
 from reluc_models.convex.target import Target
 from reluc_runtime.base.progress import reached
+from reluc_runtime.base.ragged import first_to_name
 from reluc_runtime.base.types import Array
 
 MOST_WORKING_VERTICES = 100_000  # With more, the search goes by samples.
@@ -96,10 +97,7 @@ def _large_gaps_apart(gaps: Gaps, cell_count: int) -> Array:
     order = order[gaps.sizes[order] >= LARGE_GAP * gaps.largest]
     # A side is no cell, so one of the gap's planes is named twice in its place.
     cells = np.where(gaps.meeting < cell_count, gaps.meeting, gaps.highest_plane[:, None])[order]
-    rank = np.arange(len(order))[:, None]
-    first_in_cell = np.full(cell_count, len(order))
-    np.minimum.at(first_in_cell, cells, rank)
-    return order[(first_in_cell[cells] == rank).all(axis=1)]
+    return order[first_to_name(cells, cell_count)]
 
 
 def _race(gauge: _Gauge, starts: list[_Placement]) -> None:

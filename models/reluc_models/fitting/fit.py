@@ -17,7 +17,7 @@ from reluc_runtime.base.arguments import real, whole
 from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, Numbers
-from reluc_runtime.cpu.evaluator import load_kernels
+from reluc_runtime.cpu.loading import load_kernels
 
 Shape: TypeAlias = Literal["convex", "concave", "difference"]
 Monotone: TypeAlias = int | Sequence[int] | Array | dict[int, int] | None
@@ -76,7 +76,7 @@ def fit(
     X: Numbers,
     y: Numbers,
     pieces: int | None = None,
-    shape: str = "convex",
+    shape: Shape = "convex",
     smooth: bool = False,
     seed: int = 0,
     *,

@@ -11,7 +11,7 @@ from scipy import sparse
 from reluc_models.fitting.data import BATCH_VALUES, SIGNS, Data
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.evaluator import best_pieces
+from reluc_runtime.cpu.best_pieces import best_pieces
 
 MOMENTUM = 0.85
 LEAST_GAIN = 3e-4  # A step is progress if it lowers the best loss by this share.

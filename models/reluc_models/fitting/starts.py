@@ -5,7 +5,7 @@ import numpy as np
 from reluc_models.fitting.data import Data
 from reluc_models.fitting.partition import normal_equations
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.evaluator import best_pieces
+from reluc_runtime.cpu.best_pieces import best_pieces
 
 BOWL_STEEPNESSES = (0.3, 1.0, 3.0)
 K_MEANS_ROUNDS = 12

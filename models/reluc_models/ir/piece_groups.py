@@ -11,7 +11,7 @@ from reluc_models.lp.problems import FAR, maximise
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import batches, ceil_log2, owners, padded, runs
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.evaluator import best_pieces
+from reluc_runtime.cpu.best_pieces import best_pieces
 
 LARGE_GROUP = 128  # Such a group is worth a call of the kernel. Smaller ones are handled together.
 BATCH_VALUES = 1 << 22

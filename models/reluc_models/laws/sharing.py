@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.base.ragged import offsets_of
+from reluc_runtime.base.ragged import first_to_name, offsets_of
 from reluc_runtime.base.types import Array
 
 COMMON = 0.7  # A round takes the pairs that are in at least this share of as many terms as the commonest.
@@ -25,7 +25,8 @@ def share_pairs(terms: list[Array], count: int) -> tuple[list[Array], list[Array
     while True:
         count = len(heights)
         table = sparse.csc_array((np.ones(len(term), np.int32), (term, member)), shape=(len(terms), count))
-        pairs = _disjoint(_common_pairs(table, heights), count)
+        pairs = _common_pairs(table, heights)
+        pairs = pairs[first_to_name(pairs, count)]  # No member may join two pairs in one round.
         if not len(pairs):
             break
         rounds.append(pairs)
@@ -52,15 +53,3 @@ def _common_pairs(table: sparse.csc_array, heights: Array) -> Array:
     is_common = uses >= max(2, COMMON * uses.max(initial=0))
     order = np.argsort(-uses, kind="stable")[: np.count_nonzero(is_common)]
     return np.column_stack([together.row, together.col])[order]
-
-
-def _disjoint(pairs: Array, count: int) -> Array:
-    """The pairs that are the first to name both of their members, out of `count`.
-
-    >>> _disjoint(np.array([[0, 1], [1, 2], [3, 4]]), 5).tolist()
-    [[0, 1], [3, 4]]
-    """
-    rank = np.arange(len(pairs))[:, None]
-    first_to_name = np.full(count, len(pairs))
-    np.minimum.at(first_to_name, pairs, rank)
-    return pairs[(first_to_name[pairs] == rank).all(axis=1)]

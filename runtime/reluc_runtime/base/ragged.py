@@ -102,3 +102,15 @@ def ceil_log2(counts: Array | int) -> Array:
     """
     _, exponent = np.frexp(np.asarray(counts) - 1)
     return exponent.astype(np.int64)
+
+
+def first_to_name(rows: Array, count: int) -> Array:
+    """Which rows are the first to name every one of their entries, each below `count`. No two of those share one.
+
+    >>> first_to_name(np.array([[0, 1], [1, 2], [3, 4]]), 5)
+    array([ True, False,  True])
+    """
+    row = np.arange(len(rows))[:, None]
+    first_row = np.full(count, len(rows))
+    np.minimum.at(first_row, rows, row)
+    return np.asarray((first_row[rows] == row).all(axis=1))

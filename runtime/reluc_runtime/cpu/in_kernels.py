@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.in_numpy import NO_WINNER, VALUE, WINNER, Staged
+from reluc_runtime.cpu.in_numpy import NO_WINNER, Staged
 from reluc_runtime.cpu.index import FindMaxima
 from reluc_runtime.plan import Plan
-from reluc_runtime.staged.ops import Result, Want
+from reluc_runtime.staged.ops import VALUE, WINNER, Result, Want
 
 if TYPE_CHECKING:
     from reluc_runtime.cpu.few_points import FewPointsKernel

@@ -11,13 +11,8 @@ from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.numpy import NumpyOps, SparseOps
-from reluc_runtime.staged.ops import Result, Want
+from reluc_runtime.staged.ops import VALUE, WINNER, Result, Want
 from reluc_runtime.staged.stages import Stages
-
-# What a call can ask for.
-VALUE = Want()
-WINNER = Want(winner=True)
-GRADIENT = Want(gradient=True)
 
 NO_WINNER = -1  # Of a value that is NaN.
 

@@ -84,6 +84,12 @@ class Want(NamedTuple):
         return not (self.winner or self.gradient)
 
 
+# What a call can ask for.
+VALUE = Want()
+WINNER = Want(winner=True)
+GRADIENT = Want(gradient=True)
+
+
 class Result(NamedTuple, Generic[T]):
     """A plan's outputs at n points, or its head's groups. A field that was not computed is None.
 

@@ -7,10 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from reluc_models.io.raw_json import RawJson
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
-from reluc_runtime.sessions import METADATA_KEY, parse_metadata
+from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 
 
 def open_model(path: PathLike) -> onnx.ModelProto:
@@ -30,7 +29,7 @@ def data_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def recorded(model: onnx.ModelProto) -> dict[str, RawJson]:
+def recorded(model: onnx.ModelProto) -> FileMetadata:
     """What reluc recorded in the model; empty for anyone else's."""
     entries = {entry.key: entry.value for entry in model.metadata_props}
     return parse_metadata(entries.get(METADATA_KEY))
