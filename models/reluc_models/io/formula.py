@@ -99,7 +99,7 @@ def _input_names(text: str) -> list[str]:
             depth += 1
         elif token == ")":
             depth -= 1
-        if depth > MOST_NESTING or len(names) >= MOST_INPUTS:
+        if depth > MOST_NESTING or len(names) > MOST_INPUTS:
             raise Error(
                 f"the formula is past the limits of {MOST_NESTING:,} levels of nesting and {MOST_INPUTS:,} inputs"
             )

@@ -75,7 +75,7 @@ def read(
         bound = _one_number(bound)
     if format:
         format = choose("format", format, FORMATS)
-    if combine:
+    if combine is not None:
         combine = choose("combine", combine, get_args(Combine))
     options = Options(combine, bound, feasibility)
 

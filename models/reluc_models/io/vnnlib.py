@@ -108,8 +108,8 @@ class _Parser:
             self.asserted.append(self.join("and", args))
             return None
         if op == "declare-const" and args[1:] == ["Real"]:
-            declared = self.term(args[0])  # This refuses a variable that the network lacks.
-            return None if declared else declared  # Zero declares nothing, so it stays a term.
+            self.term(args[0])  # This refuses a variable that the network lacks.
+            return None
         if op in IGNORED:
             return None
         if op in ("<", ">", "not"):

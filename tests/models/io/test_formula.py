@@ -27,3 +27,10 @@ def test_formulas(text, names, point, value):
 def test_bad_formulas(text):
     with pytest.raises(reluc.Error):
         reluc.parse(text)
+
+
+def test_the_limit_on_inputs_is_the_stated_one(monkeypatch):
+    monkeypatch.setattr("reluc_models.io.formula.MOST_INPUTS", 3)
+    assert reluc.parse("a + b + c").inputs == 3
+    with pytest.raises(reluc.Error, match="3 inputs"):
+        reluc.parse("a + b + c + d")

@@ -24,6 +24,8 @@ def test_sddp_cuts():
 def test_the_sense_of_cuts_is_never_guessed(name):
     with pytest.raises(reluc.Error, match='combine="max".*minimising'):
         reluc.read(SAMPLES / name)
+    with pytest.raises(reluc.Error, match="combine must be one of"):
+        reluc.read(SAMPLES / name, combine="")
 
 
 def test_msppy_cuts():

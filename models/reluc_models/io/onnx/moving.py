@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ from reluc_models.io.onnx.symbolic import (
     require_size,
     with_elements,
 )
-from reluc_runtime.base.errors import Error
+from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.types import Array
 
 MOVING = {
@@ -26,6 +27,8 @@ MOVING = {
     *("Gather", "GatherElements", "GatherND", "Slice", "Split"),
     *("Concat", "Expand", "Pad", "Tile"),
 }
+
+PadMode = Literal["constant", "reflect", "edge", "wrap"]  # numpy has these and more, which would mix up the indices.
 
 
 def required(value: Value | None) -> Value:
@@ -66,7 +69,7 @@ def _pad(
     require_size([size + before + after for size, (before, after) in zip(x.shape, added.tolist())])
 
     kept = tuple(slice(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, widths))
-    mode = attributes.values.get("mode", "constant")  # numpy has the same words, and refuses unknown ones.
+    mode = choose("mode", attributes.values.get("mode", "constant"), get_args(PadMode))
     if mode == "constant":
         return SymbolicTensor(x.node, np.pad(x.index[kept], added, constant_values=filler.index.item()))
     return SymbolicTensor(x.node, np.pad(x.index[kept], added, mode))

@@ -232,3 +232,9 @@ def test_a_first_axis_need_not_be_a_batch(shape, result, tmp_path, rng):
     )
     assert reluc.check(reluc.read(path), path).error < 1e-12
     assert (reluc.inspect(path).inputs, reluc.inspect(path).units) == (3, 4)
+
+
+def test_a_mode_of_padding_that_onnx_lacks_is_refused(tmp_path):
+    pads = numpy_helper.from_array(np.array([0, 1, 0, 0]), "p")
+    with pytest.raises(reluc.Error, match="mode must be one of"):
+        reluc.read(save(tmp_path / "f.onnx", [helper.make_node("Pad", "xp", "y", mode="mean")], [pads]))
