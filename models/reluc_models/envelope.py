@@ -309,7 +309,7 @@ class Envelope:
         return self[np.zeros(size, np.int64)]
 
     def _scaled(self, factor: Array | float, precision: Precision | None) -> "Envelope":
-        operands = [self._spread(np.size(factor))]
+        operands = [self._spread(_length(factor))]
         return derive(lambda node: algebra.scale(node, factor), operands, Operation(Outputs.SAME, precision))
 
     def __add__(self, other: Operand) -> "Envelope":
@@ -317,7 +317,7 @@ class Envelope:
             operands = align([self._spread(other.size), other._spread(self.size)])
             return derive(algebra.add, operands, Operation(Outputs.ADDED))
         amount, precision = as_constant(other)
-        operands = [self._spread(np.size(amount))]
+        operands = [self._spread(_length(amount))]
         return derive(lambda node: algebra.shift(node, amount), operands, Operation(Outputs.SAME, precision))
 
     def __radd__(self, other: Numbers) -> "Envelope":
@@ -353,7 +353,9 @@ class Envelope:
             weights = sparse.csr_array(other, dtype=np.float64, copy=True)
             finite(weights.data, "the matrix's stored entry")
         else:
-            weights = np.atleast_2d(finite(other, "matrix"))
+            weights = finite(other, "matrix")
+            if weights.ndim < 2:
+                weights = weights.reshape(1, -1)
         if weights.ndim != 2 or weights.shape[1] != self.size or not weights.shape[0]:
             raise Error(f"cannot multiply {self.size} values by a matrix of shape {weights.shape}")
         return derive(lambda node: algebra.linear(weights, node), [self], Operation(Outputs.NEW, precision_of(other)))
@@ -548,6 +550,10 @@ class Envelope:
         return graph
 
 
+def _length(constant: Array | float) -> int:
+    return 1 if isinstance(constant, float) else len(constant)
+
+
 def _unpickle(flat: list[Unlinked], fields: dict[str, Any]) -> Envelope:
     metadata = Metadata(*(fields[name] for name in Metadata._fields))
     return Envelope(relink(flat), fields["inputs"], metadata, fields["error"], fields["record"])
@@ -560,11 +566,16 @@ def _trained(inputs: int, metadata: Metadata, node: Node, precision: Precision) 
 
 def derive(build: Callable[..., Node], operands: Sequence[Envelope], operation: Operation) -> Envelope:
     """The envelope whose node is `build(*the operands' nodes)`. Every operator ends here. The operands are aligned."""
-    node = build(*[f.node for f in operands])
-    metadata = inherited(operation, [f.metadata for f in operands], node.size)
-    has_error = any([f.error for f in operands])  # noqa: C419 (For one or two operands a list is quicker.)
+    nodes = []
+    metadata = []
+    has_error = False
+    for f in operands:  # One loop, as a long formula comes through here for each of its operators.
+        nodes.append(f.node)
+        metadata.append(f.metadata)
+        has_error = has_error or f.error is not None
+    node = build(*nodes)
     error = through_operation(build, [f.budget for f in operands]) if has_error else None
-    return Envelope(node, operands[0].inputs, metadata, error)
+    return Envelope(node, operands[0].inputs, inherited(operation, metadata, node.size), error)
 
 
 def align(operands: Sequence[Operand]) -> list[Envelope]:

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from reluc_runtime.base.arguments import finite, real
@@ -56,22 +57,22 @@ def inherited(operation: Operation, operands: Sequence[Metadata], size: int) -> 
     precision = operation.precision
     named_inputs = None
     actions = None if operation.adds_max else operands[0].actions
+    output_names = []
     domains = []
     for operand in operands:
         if precision != "float64":
             precision = operand.precision or precision
         named_inputs = named_inputs or operand.named_inputs
+        output_names.append(operand.named_outputs)
         if operand.actions != actions:
             actions = None
         if operand.domain:
             domains.append(operand.domain)
-    named_outputs = _output_names(operation, [operand.named_outputs for operand in operands], size)
-    return Metadata(precision, named_inputs, named_outputs, actions, common_domain(domains))
+    named_outputs = _output_names(operation, output_names, size) if any(output_names) else None
+    return Metadata(precision, named_inputs, named_outputs, actions, common_domain(domains) if domains else None)
 
 
 def _output_names(operation: Operation, given: list[Names], size: int) -> Names:
-    if not any(given):
-        return None
     match operation.outputs:
         case Outputs.SAME:
             return _only({names for names in given if names and len(names) == size})
@@ -114,7 +115,8 @@ def precision_of(value: object) -> Precision | None:
     """The type that a user's weights ask for. As in numpy, a Python number asks for none."""
     if type(value) in (int, float, bool):
         return None
-    weights: Array | sparse.sparray = value if sparse.issparse(value) else real(value, "weights")
+    has_dtype = isinstance(value, np.ndarray) or sparse.issparse(value)
+    weights: Array | sparse.sparray = value if has_dtype else real(value, "weights")
     return "float32" if weights.dtype.kind == "f" and weights.dtype.itemsize <= 4 else "float64"
 
 

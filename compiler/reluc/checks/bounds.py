@@ -29,7 +29,6 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
 
     A single max of m pieces has a closed form, which is tighter.
     """
-    earliest = levels(program)
     latest = _latest_levels(program, spare) if optimize else levels(program, after_all_members)
     depth = int(latest.max())
     d = program.inputs
@@ -40,6 +39,7 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
             return 3 * (2**depth - 1)
         return min(3 * m // 2 + (2 * d + 1) * depth, 3 * (m - 1) + 2 * depth)
 
+    earliest = latest if optimize and not spare else levels(program)
     if optimize:
         comparisons = (members - 1).sum()
         carried = comparisons - _count_relus(program)
@@ -58,6 +58,8 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
 
 def _latest_levels(program: Program, spare: int) -> Array:
     """Each value's level if every max of pieces takes all its spare layers. One chain of m takes m - 1."""
+    if not spare:
+        return levels(program)
     may_chain = is_max_of_pieces(program)
 
     def level_of_max(step: Step, member_level: Array) -> Array:
@@ -81,7 +83,8 @@ def _count_relus(program: Program) -> int:
     """The maxima of two members of which one is a constant >= 0. That constant is always the one to be carried."""
     members = program.links[program.is_member]
     is_floor = program.is_constant[members.source] & (program.bias[members.source] >= 0)
-    return len(np.unique(members.target[is_floor & (program.fan_in[members.target] == 2)]))
+    has_floor = np.bincount(members.target[is_floor], minlength=program.size) > 0
+    return int((has_floor & (program.fan_in == 2)).sum())
 
 
 def _waits_for_sums(program: Program, earliest: Array, latest: Array) -> int:

@@ -97,9 +97,10 @@ class _LiveValues:
         self.has_leaf[due] = True
         leaf = self.program.leaf
         counts = leaf.indptr[due + 1] - leaf.indptr[due]
-        entries = spans(leaf.indptr[due], counts)
-        leaves = Rows(self.row_of[due].repeat(counts), leaf.indices[entries], leaf.data[entries])
-        self.rows = Rows.joined([self.rows, leaves])
+        if counts.any():
+            entries = spans(leaf.indptr[due], counts)
+            leaves = Rows(self.row_of[due].repeat(counts), leaf.indices[entries], leaf.data[entries])
+            self.rows = Rows.joined([self.rows, leaves])
 
     def form(self, moment: Moment, time: int) -> None:
         """Do all that is scheduled for this time."""

@@ -51,7 +51,7 @@ class _Values:
         self.program = program
         self.count = program.size
         self.steps = 0
-        self.members: list[Links] = []  # Of the comparisons.
+        self.members: list[Array] = []  # The u and the v of each comparison, in turn.
         self.stands_for = np.arange(program.size)  # A max, once it is paired, stands for its last comparison.
 
         room = 2 * int(program.is_member.sum())  # Even padded, m members make fewer than 2m comparisons.
@@ -70,15 +70,15 @@ class _Values:
 
     def compare(self, a: Array, b: Array) -> Array:
         """Add a step with the comparisons max(a[i], b[i]), and return those new values."""
-        new = np.arange(self.count, self.count + len(a))
-        self.count += len(a)
+        new = slice(self.count, self.count + len(a))
+        self.count = new.stop
         self.steps += 1
         self.step[new] = self.steps
         self.level[new] = 1 + np.maximum(self.level[a], self.level[b])
         self.lower_bound[new] = np.maximum(self.lower_bound[a], self.lower_bound[b])
         u_then_v = np.where(self._carries_first(a, b), (b, a), (a, b)).T.ravel()
-        self.members.append(Links.members(new.repeat(2), u_then_v))
-        return new
+        self.members.append(u_then_v)
+        return np.arange(new.start, new.stop)
 
     def _carries_first(self, a: Array, b: Array) -> Array:
         """Whether to carry a rather than b.
@@ -95,13 +95,15 @@ class _Values:
     def as_trees(self, saved_by_chains: int) -> Trees:
         """The sums and the comparisons, sorted by step and numbered afresh. The program's own maxima go."""
         program = self.program
-        kept = np.append(np.flatnonzero(~program.is_max), np.arange(program.size, self.count))
+        comparisons = np.arange(program.size, self.count)
+        kept = np.append(np.flatnonzero(~program.is_max), comparisons)
         kept = kept[self.step[kept].argsort(kind="stable")]
         new = np.zeros(self.count, np.int64)
         new[kept] = np.arange(len(kept))
 
         terms = program.links[~program.is_member]
         terms = replace(terms, source=self.stands_for[terms.source])
+        members = Links.members(comparisons.repeat(2), np.concatenate([np.zeros(0, np.int64), *self.members]))
         # The sums keep their order, so the leaves' entries stay where they are. Only empty rows come and go.
         leaf_entries = np.append(program.leaf_entries, np.zeros(self.count - program.size, np.int32))
         row_offsets = offsets_of(leaf_entries[kept]).astype(np.int32)
@@ -112,7 +114,7 @@ class _Values:
             is_max=kept >= program.size,
             tau=np.zeros(len(kept)),
             step=self.step[kept],
-            links=Links.joined([terms, *self.members]).renumbered(new).by_target(),
+            links=Links.joined([terms, members]).renumbered(new).by_target(),
             outputs=new[self.stands_for[program.outputs]],
             input_names=program.input_names,
         )

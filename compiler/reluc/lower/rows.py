@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.base.ragged import offsets_of, owners
+from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Array
 
 
@@ -39,11 +39,15 @@ class Rows:
             weight=np.concatenate([part.weight for part in parts]),
         )
 
-    def __getitem__(self, chosen: Array) -> "Rows":
-        """Some of the entries."""
+    def __getitem__(self, is_chosen: Array) -> "Rows":
+        """The marked entries."""
+        chosen = is_chosen.nonzero()[0]
         return Rows(self.row[chosen], self.column[chosen], self.weight[chosen])
 
     def matrix(self, height: int, width: int) -> sparse.csr_array:
-        order = self.row.argsort(kind="stable")
-        offsets = offsets_of(np.bincount(self.row, minlength=height)).astype(np.int32)
-        return sparse.csr_array((self.weight[order], self.column[order].astype(np.int32), offsets), (height, width))
+        is_sorted = (self.row[:-1] <= self.row[1:]).all()  # The longest lists usually are, and then need no copy.
+        order = slice(None) if is_sorted else self.row.argsort(kind="stable")
+        offsets = np.zeros(height + 1, np.int32)
+        np.bincount(self.row, minlength=height).cumsum(out=offsets[1:])
+        columns = self.column[order].astype(np.int32, copy=False)
+        return sparse.csr_array((self.weight[order], columns, offsets), (height, width))

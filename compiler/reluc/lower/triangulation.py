@@ -103,8 +103,11 @@ def _faces(simplices: Array, size: int) -> Array:
 
 def distinct(faces: Array) -> tuple[Array, Array]:
     """The distinct faces, and which of them each one is. A faster `np.unique(axis=0)`."""
-    base = faces.max(initial=0) + 1
-    rank = np.zeros(len(faces), np.int64)  # By the columns so far.
-    for column in faces.T:
-        _, first, rank = np.unique(rank * base + column, return_index=True, return_inverse=True)
-    return faces[first], rank
+    base = int(faces.max(initial=0)) + 1
+    key = faces[:, 0].astype(np.int64)  # It sorts as the columns so far do.
+    for column in faces.T[1:]:
+        if key.max(initial=0) >= 2**62 // base:  # Its rank sorts the same way, and leaves room for another column.
+            _, key = np.unique(key, return_inverse=True)
+        key = key * base + column
+    _, first, which = np.unique(key, return_index=True, return_inverse=True)
+    return faces[first], which

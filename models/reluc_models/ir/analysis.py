@@ -78,9 +78,10 @@ def shallowest_first(step: Step, member_level: Array) -> Array:
 
     Members at levels 3, 0, 0 and 1 give ceil(log2(8 + 1 + 1 + 2)) = 4. No other order ends sooner.
     """
-    if (step.fan_in == 2).all():  # The usual case in a deep network, and much quicker.
-        return step.largest(member_level) + 1
     lowest = step.smallest(member_level)
+    highest = step.largest(member_level)
+    if ((step.fan_in == 2) | (lowest == highest)).all():  # The usual cases, in which the sum is not needed.
+        return highest + ceil_log2(step.fan_in)
     above_lowest = member_level - lowest.repeat(step.fan_in)
     total = step.total(1 << above_lowest.astype(object))  # Python's integers stay exact at any depth.
     return lowest + _bit_length(total - 1).astype(np.int64)

@@ -67,11 +67,12 @@ class Links:
 
     def by_target(self) -> "Links":
         """The links sorted by target. Those into one value keep their order."""
-        return self[self.target.argsort(kind="stable")]
+        is_sorted = (self.target[:-1] <= self.target[1:]).all()
+        return self if is_sorted else self[self.target.argsort(kind="stable")]
 
     def renumbered(self, new: Array) -> "Links":
         """The same links, where value i is now called `new[i]`."""
-        return replace(self, target=new[self.target], source=new[self.source])
+        return Links(new[self.target], new[self.source], self.coefficient, self.number)
 
 
 @dataclass(slots=True, eq=False)

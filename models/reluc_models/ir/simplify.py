@@ -61,13 +61,15 @@ def drop_repeats(program: Program) -> Program:
     places = program.is_hard_max[program.links.target].nonzero()[0]
     members = program.links[places]
     fingerprint = _fingerprints(program)[members.source]
-    if len(np.unique(fingerprint)) == len(members):
+    ordered = np.sort(fingerprint)
+    if (ordered[1:] != ordered[:-1]).all():
         return program
 
     # Sort so that each run has one max and one fingerprint, and starts with the member to keep.
     order = np.lexsort((members.number, -program.bias[members.source], fingerprint, members.target))
     source = members.source[order]
-    offsets = np.union1d(runs(members.target[order]), runs(fingerprint[order]))
+    run_of_equals = owners(runs(members.target[order])) + owners(runs(fingerprint[order]))  # Rises if either does.
+    offsets = runs(run_of_equals)
     first_of_run = offsets[owners(offsets)]
     later = (first_of_run != np.arange(len(order))).nonzero()[0]
     repeat = source[later]

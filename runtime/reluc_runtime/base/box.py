@@ -140,10 +140,8 @@ def intersection(boxes: Sequence[Box]) -> Box:
     return Box(np.max([box.lo for box in boxes], axis=0), np.min([box.hi for box in boxes], axis=0))
 
 
-def common_domain(boxes: Sequence[Box]) -> Box | None:
-    """Where functions that hold only on these boxes all hold; None if there are no boxes."""
-    if not boxes:
-        return None
+def common_domain(boxes: Sequence[Box]) -> Box:
+    """Where functions that hold only on these boxes all hold."""
     strict = any(box.strict for box in boxes)
     # One of the boxes themselves is tried first, as an intersection forgets a simplex.
     for candidate in (*boxes, intersection(boxes)):

@@ -24,7 +24,7 @@ def offsets_of(sizes: Array | Sequence[int]) -> Array:
     array([0, 2, 3, 6])
     """
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.asarray(sizes).cumsum(out=offsets[1:])
     return offsets
 
 
