@@ -88,17 +88,24 @@ def choose_carries(rows: Rows, is_carried: Array, box: Box, waiting: Waiting | N
         whole = _whole(_unbounded(count), split.positive, split.negative)
         saving = np.zeros(count, int)
 
-    no_unit_part = np.zeros(d, bool)
-    inputs = _whole(Intervals(box.lo, box.hi) if optimize else _unbounded(d), no_unit_part, no_unit_part)
-    needed = np.zeros(d, bool)
-    keeps_x = False
     if waiting is not None:
-        needed = waiting.uses_input | _marked(slope_part.column[saving[slope_part.row] > 0] - 1, d)
-        keeps_x = inputs.units[needed].sum() < saving.sum() + 2 * waiting.leaves
+        # Keeping x saves that, and a pair of units for each waiting leaf. Only the inputs that those use must cross.
+        inputs_of_splits = slope_part.column[saving[slope_part.row] > 0] - 1
+        inputs = _inputs_crossing(waiting.uses_input | _marked(inputs_of_splits, d), box, optimize)
+        if inputs.units.sum() < saving.sum() + 2 * waiting.leaves:
+            return Choice(inputs, values=_either(has_slope & (saving == 0), whole, split))
+    no_input = np.zeros(d, bool)
+    left_behind = Carries(whole=no_input, positive=no_input, negative=no_input, shift=np.zeros(d))
+    return Choice(left_behind, values=_either(has_slope, whole, split))
 
-    left_behind = Carries(no_unit_part, no_unit_part, no_unit_part, np.zeros(d))
-    goes_whole = has_slope & (saving == 0) if keeps_x else has_slope
-    return Choice(inputs=_either(needed & keeps_x, inputs, left_behind), values=_either(goes_whole, whole, split))
+
+def _inputs_crossing(is_needed: Array, box: Box, optimize: bool) -> Carries:
+    """An input is a value that is all slope part."""
+    no_weights = np.zeros_like(is_needed)
+    every = _whole(Intervals(box.lo, box.hi) if optimize else _unbounded(len(is_needed)), no_weights, no_weights)
+    return Carries(
+        is_needed, every.positive & is_needed, every.negative & is_needed, np.where(is_needed, every.shift, 0)
+    )
 
 
 def _whole(slope_part: Intervals, has_positive_weight: Array, has_negative_weight: Array) -> Carries:

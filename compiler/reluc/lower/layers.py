@@ -17,6 +17,7 @@ from reluc_runtime.base.ragged import spans
 from reluc_runtime.base.types import Array
 
 NO_ROW = -1
+ONE = Rows.constants(np.array([0]), np.array([1.0]))  # Row 0 is the constant 1.
 
 
 def assemble(schedule: Schedule, box: Box, optimize: bool = True) -> list[sparse.csr_array]:
@@ -80,6 +81,8 @@ class _LiveValues:
         self.values = np.zeros(0, np.int64)
         self.rows = Rows.ones(self.values, self.values)  # No entries yet.
         self.basis = sparse.eye_array(1 + self.program.inputs, format="csr")
+        inputs = np.arange(self.program.inputs)
+        self.x = Rows.ones(inputs, 1 + inputs)  # Each input as a row of its own, for when it crosses a layer.
         self.row_of = np.full(len(schedule.due), NO_ROW)
         self.has_leaf = np.zeros(self.program.size, bool)
 
@@ -91,7 +94,7 @@ class _LiveValues:
         """Give rows to the values `born`, and add in the leaves of the values `due`, unless that is already done."""
         born = born[self.row_of[born] == NO_ROW]
         self.row_of[born] = len(self.values) + np.arange(len(born))
-        self.values = np.append(self.values, born)
+        self.values = np.concatenate([self.values, born])
 
         due = due[~self.has_leaf[due]]
         self.has_leaf[due] = True
@@ -127,7 +130,6 @@ class _LiveValues:
         d = self.program.inputs
         survives = self.survive(time)
         is_unit = self.schedule.is_unit(self.values, time)
-        x = Rows.ones(np.arange(d), 1 + np.arange(d))  # Input i as a row of its own: 1 in its column.
 
         # A comparison's unit is relu(row), constant and all. A carried value sends only the parts that carry.py chose.
         row = self.rows.row
@@ -140,16 +142,18 @@ class _LiveValues:
         positive = carries.positive.nonzero()[0]
         negative = carries.negative.nonzero()[0]
         width = len(positive) + len(negative)
-        owner = np.append(positive, negative)  # The z of each unit.
-        sign = np.repeat([1.0, -1.0], [len(positive), len(negative)])
+        owner = np.concatenate([positive, negative], dtype=np.int32)  # The z of each unit.
+        sign = np.ones(width)
+        sign[len(positive) :] = -1
 
         # Going in: z = what is sent - shift.
         sent = self.rows[is_sent]
         shifted = carries.shift.nonzero()[0]
         shift = carries.shift[shifted]
-        z = Rows.joined([x, Rows(d + sent.row, sent.column, sent.weight), Rows.constants(shifted, -shift)])
+        z = Rows.joined([self.x, Rows(d + sent.row, sent.column, sent.weight), Rows.constants(shifted, -shift)])
         count = len(carries.shift)
-        signs = Rows(np.arange(width), owner, sign).matrix(width, count)
+        one_in_each_row = np.arange(width + 1, dtype=np.int32)
+        signs = sparse.csr_array((sign, owner, one_in_each_row), (width, count))
         layer = signs @ z.matrix(count, self.basis.shape[0]) @ self.basis
 
         # Coming out: what was sent = shift + relu(z) - relu(-z). Here the columns are (1, the new units).
@@ -164,9 +168,8 @@ class _LiveValues:
         of_values = received[received.row >= d]
 
         units = np.arange(width)
-        one = Rows.constants(np.array([0]), np.array([1.0]))
         x = Rows(1 + of_x.row, of_x.column, of_x.weight)
-        self.basis = Rows.joined([one, x, Rows.ones(1 + d + units, 1 + units)]).matrix(1 + d + width, 1 + width)
+        self.basis = Rows.joined([ONE, x, Rows.ones(1 + d + units, 1 + units)]).matrix(1 + d + width, 1 + width)
 
         columns = np.where(of_values.column > 0, d + of_values.column, 0)  # In a row, x comes before the units.
         rows = Rows.joined([stayed, Rows(of_values.row - d, columns, of_values.weight)])
