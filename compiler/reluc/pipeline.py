@@ -122,7 +122,8 @@ def export(
         form: "relu" for any runtime, "dense" for verifiers, or "fast" to serve.
         dtype: The file's type: "float64" or "float32".
         target: What the `fast` form is tuned for: "cpu" or "gpu".
-        tolerance: The error and the rounding that the file may have, as a share of the largest |f|.
+        tolerance: The error and the rounding that the file may have, as a share of each output's size.
+            docs/rounding.md says how that is measured.
         winner: Whether a `fast` file also gives the winning piece, of shape (N, outputs).
         gradient: Whether a `fast` file also gives the gradient, of shape (N, outputs, inputs).
         domain, optimize, prune, depth: As for `compile`.

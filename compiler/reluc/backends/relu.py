@@ -7,8 +7,9 @@ and so on down to the pieces. So most values are computed *on demand*, in just t
 them, and nothing has to be gathered. The other values are *stored*: each is computed once, in a tensor with the rest
 of its step, and gathered from there.
 
-Near the root, u and v are computed as one tensor and then split, which keeps the nodes few. Past a certain width, the
-*slab*, they are computed apart. The runtime then finishes one slab while it is in the cache, and copies nothing.
+Near the root, u and v are computed as one tensor and then split, which keeps the nodes few. But no such tensor grows
+past `slab` values: from there down, u and v are computed apart. So the pieces come in *slabs* of about that width, and
+the runtime finishes one slab while it is in the cache.
 """
 
 import functools
@@ -172,6 +173,7 @@ class _Writer:
             excess = self._relu(self.layout.leaves(program.leaf[u] - leaf_v))
             return self.layout.leaves(leaf_v) + excess
 
+        # Fetched together, the comparisons in u and in v share their nodes. If a side has none, nothing is shared.
         if fits_in_slab and program.is_max[u].any() and program.is_max[v].any():
             u_tensor, v_tensor = self.fetch(np.append(u, v)).halves(self.layout.axis)
         else:

@@ -1,7 +1,7 @@
 """From a graph to a file: its metadata, its bytes, its check, and its name on disk.
 
-A failure at any point leaves the old file as it was. The model is written under another name, and takes its own only
-after it has passed the check.
+A failure at any point leaves the old file as it was. The model is checked in memory, then written under another
+name, and only then takes its own.
 
 A model too large for protobuf keeps its constants in a *data file* beside it. That file is named after its content, so
 the old model keeps its own data file until the new model has replaced it.

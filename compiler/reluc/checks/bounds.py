@@ -34,10 +34,7 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
     d = program.inputs
     members = program.fan_in[program.is_max]
     if _is_flat(program):
-        m = int(members[0])
-        if not optimize:
-            return 3 * (2**depth - 1)
-        return min(3 * m // 2 + (2 * d + 1) * depth, 3 * (m - 1) + 2 * depth)
+        return _flat_bound(int(members[0]), d, depth, optimize)
 
     earliest = latest if optimize and not spare else levels(program)
     if optimize:
@@ -54,6 +51,25 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
         shared_affine * depth + _waits_for_sums(program, earliest, latest) + _waits_in_trees(program, earliest, latest)
     )
     return int(comparisons + 2 * (carried + waits + d * depth))
+
+
+def _flat_bound(m: int, d: int, depth: int, optimize: bool) -> int:
+    """One max of m pieces. It has m - 1 comparisons, and at most one operand waits in each layer.
+
+    The textbook pads to 2^depth pieces, and each comparison takes 3 units: its own, and 2 to carry v.
+
+    Otherwise each layer takes the cheaper of two ways, so the network is within both of these:
+
+    - Without x, every carried operand and the waiting one take 2 units each.
+    - With x crossing in 2d units, a piece takes none. A result is a piece plus a sum of ReLUs, and takes 1. Fewer than
+      m / 2 comparisons have results on both sides. In a chain the other side is a piece, and the piece is carried. So
+      beyond those, only the one odd operand of each layer adds a unit.
+    """
+    if not optimize:
+        return 3 * (2**depth - 1)
+    without_x = 3 * (m - 1) + 2 * depth
+    with_x = m + m // 2 + (2 * d + 1) * depth
+    return min(without_x, with_x)
 
 
 def _latest_levels(program: Program, spare: int) -> Array:
@@ -97,9 +113,15 @@ def _waits_for_sums(program: Program, earliest: Array, latest: Array) -> int:
 
 
 def _waits_in_trees(program: Program, earliest: Array, latest: Array) -> int:
-    """Paired shallowest first, a max has at most one operand waiting in each layer before its last."""
+    """The layers that operands wait for their comparisons.
+
+    Paired shallowest first, a max has at most one operand waiting in each layer. So each max is charged for every
+    layer from its earliest member's level until just before its own last comparison. A member of several maxima waits
+    only while one of them has it waiting, and that max is charged for it.
+    """
     members = program.links[program.is_member]
-    # The wait starts with the earliest member. Only an affine member of a pair can be put off until it is needed.
+    # In max(deep, piece) nothing waits, as the piece is formed when it is needed. In max(deep, piece, piece) the two
+    # pieces' result does wait. So members at level 0 are left out only from a max of two, and elsewhere are slack.
     is_put_off = (earliest[members.source] == 0) & (program.fan_in[members.target] == 2)
     members = members[~is_put_off]
     start = latest.copy()

@@ -18,8 +18,8 @@ Likewise relu(-z) alone is enough if no weight is positive, and for `whole`, the
 domain gives such a bound on a slope part; without one the shift is 0 and a whole value takes both units.
 
 A split value takes no unit at all if it is a piece, and usually one otherwise. But its slope part still refers to x,
-so x must cross too, as d more whole values. That pays when enough values share it. Once x has not crossed a layer, it
-is gone for good.
+so the inputs that it uses must cross too, each as one more whole value. That pays when enough values share them. If no
+input crosses a layer, x is gone for good.
 """
 
 from typing import NamedTuple
@@ -48,23 +48,26 @@ class Carries(NamedTuple):
 class Choice(NamedTuple):
     inputs: Carries  # An input that does not cross has no units.
     values: Carries
+    keeps_x: bool
 
 
-class Waiting(NamedTuple):
+class Pending(NamedTuple):
     """The leaves that are due after this layer. If x does not cross, each must be formed now and cross by itself."""
 
     leaves: int
     uses_input: Array
 
 
-def choose_carries(rows: Rows, is_carried: Array, box: Box, waiting: Waiting | None, optimize: bool) -> Choice:
-    """The cheapest way across one layer.
+def choose_carries(rows: Rows, is_carried: Array, box: Box, pending: Pending | None, optimize: bool) -> Choice:
+    """The cheaper way across this layer: keep x and split what gains by it, or drop x and send all whole.
+
+    The rule is greedy. It looks at this one layer, and takes each pending leaf to cost two units.
 
     Args:
         rows: The live values, over (1, x, the last layer's units).
         is_carried: Which of them must be carried. The others get no units.
-        box: What is known of x.
-        waiting: What else needs x; or None, if x cannot be kept.
+        box: Bounds on x that are near enough to shift by; see `Box.near_sides`.
+        pending: What else needs x; or None, if x cannot be kept.
         optimize: Without it, every value crosses whole and in two units, as in the textbook.
     """
     d = len(box.lo)
@@ -88,15 +91,15 @@ def choose_carries(rows: Rows, is_carried: Array, box: Box, waiting: Waiting | N
         whole = _whole(_unbounded(count), split.positive, split.negative)
         saving = np.zeros(count, int)
 
-    if waiting is not None:
-        # Keeping x saves that, and a pair of units for each waiting leaf. Only the inputs that those use must cross.
+    if pending is not None:
+        # Keeping x saves that, and a pair of units for each pending leaf. Only the inputs that those use must cross.
         inputs_of_splits = slope_part.column[saving[slope_part.row] > 0] - 1
-        inputs = _inputs_crossing(waiting.uses_input | _marked(inputs_of_splits, d), box, optimize)
-        if inputs.units.sum() < saving.sum() + 2 * waiting.leaves:
-            return Choice(inputs, values=_either(has_slope & (saving == 0), whole, split))
+        inputs = _inputs_crossing(pending.uses_input | _marked(inputs_of_splits, d), box, optimize)
+        if inputs.units.sum() < saving.sum() + 2 * pending.leaves:
+            return Choice(inputs, values=_either(has_slope & (saving == 0), whole, split), keeps_x=True)
     no_input = np.zeros(d, bool)
     left_behind = Carries(whole=no_input, positive=no_input, negative=no_input, shift=np.zeros(d))
-    return Choice(left_behind, values=_either(has_slope, whole, split))
+    return Choice(left_behind, values=_either(has_slope, whole, split), keeps_x=False)
 
 
 def _inputs_crossing(is_needed: Array, box: Box, optimize: bool) -> Carries:
@@ -104,7 +107,10 @@ def _inputs_crossing(is_needed: Array, box: Box, optimize: bool) -> Carries:
     no_weights = np.zeros_like(is_needed)
     every = _whole(Intervals(box.lo, box.hi) if optimize else _unbounded(len(is_needed)), no_weights, no_weights)
     return Carries(
-        is_needed, every.positive & is_needed, every.negative & is_needed, np.where(is_needed, every.shift, 0)
+        whole=is_needed,
+        positive=every.positive & is_needed,
+        negative=every.negative & is_needed,
+        shift=np.where(is_needed, every.shift, 0),
     )
 
 

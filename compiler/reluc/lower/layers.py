@@ -1,14 +1,22 @@
-"""From a schedule to the layers' matrices. This file only builds; schedule.py and carry.py have made the choices.
+"""From a schedule to the layers' matrices.
 
-It walks through time, and holds each live value as a row over (1, x, the last layer's units). At each time it forms
-the sums that are due, by adding rows. It then makes the next layer out of the rows, and restates each row that lives
-on over that layer's units.
+This walks through time, and holds each live value as a row over (1, x, the last layer's units). At each time it forms
+the sums that are due, by adding rows, and asks carry.py how they are to cross. It then makes the next layer out of the
+rows, and restates each row that lives on over that layer's units.
+
+For example, with one input x, old units g0, g1, g2, and new units h0, h1:
+
+    a live row          v = 1 - x + g1
+    `basis`             x = g0 - g2         since x itself crossed the last layer, as relu(x) and relu(-x)
+    what v sends        z = -x + g1         if it crosses whole
+    the new layer       h0 = relu(z) = relu(-g0 + g1 + g2),  and h1 = relu(-z)
+    the row restated    v = 1 + h0 - h1
 """
 
 import numpy as np
 from scipy import sparse
 
-from reluc.lower.carry import Carries, Choice, Waiting, choose_carries
+from reluc.lower.carry import Carries, Choice, Pending, choose_carries
 from reluc.lower.rows import Rows
 from reluc.lower.schedule import Moment, Schedule
 from reluc_models.ir.program import Program
@@ -25,30 +33,30 @@ def assemble(schedule: Schedule, box: Box, optimize: bool = True) -> list[sparse
     program = schedule.trees.program
     box = box.near_sides()
     live = _LiveValues(schedule)
-    later_leaves = _LaterLeaves(program, schedule.due)
+    pending_leaves = _PendingLeaves(program, schedule.due)
     has_x = True
     layers = []
 
-    def choose(time: int, waiting: Waiting | None) -> Choice:
+    def choose(time: int, pending: Pending | None) -> Choice:
         is_carried = live.survive(time) & ~schedule.is_unit(live.values, time)
-        return choose_carries(live.rows, is_carried, box, waiting, optimize)
+        return choose_carries(live.rows, is_carried, box, pending, optimize)
 
     for time, moment in enumerate(schedule.moments()):
         live.form(moment, time)
         if time == schedule.trees.depth:
             break
-        choice = choose(time, later_leaves.waiting(time) if has_x else None)
-        if has_x and not choice.inputs.whole.any():
+        choice = choose(time, pending_leaves.summary(time) if has_x else None)
+        if has_x and not choice.keeps_x:
             # x stops here. So the leaves that would need it later are formed now, and cross by themselves.
             has_x = False
-            if len(stranded := later_leaves.values(time)):
+            if len(stranded := pending_leaves.values(time)):
                 live.add(born=stranded, due=stranded)
                 choice = choose(time, None)
         layers.append(live.cross(choice, time))
     return [*layers, live.read(program.outputs)]
 
 
-class _LaterLeaves:
+class _PendingLeaves:
     """Which leaves with a slope are due after a given time."""
 
     def __init__(self, program: Program, due: Array) -> None:
@@ -60,9 +68,9 @@ class _LaterLeaves:
         np.maximum.at(last_use, entries.column, self.due[later][entries.row])
         self.last_use_of_input = last_use[1:]
 
-    def waiting(self, time: int) -> Waiting:
+    def summary(self, time: int) -> Pending:
         count = len(self.sorted_times) - int(self.sorted_times.searchsorted(time, "right"))
-        return Waiting(count, uses_input=self.last_use_of_input > time)
+        return Pending(count, uses_input=self.last_use_of_input > time)
 
     def values(self, time: int) -> Array:
         return np.flatnonzero(self.due > time)
@@ -128,8 +136,8 @@ class _LiveValues:
     def cross(self, choice: Choice, time: int) -> sparse.csr_array:
         """Make the layer after this time, and move on to the far side of it."""
         d = self.program.inputs
-        survives = self.survive(time)
         is_unit = self.schedule.is_unit(self.values, time)
+        survives = self.survive(time)
 
         # A comparison's unit is relu(row), constant and all. A carried value sends only the parts that carry.py chose.
         row = self.rows.row
@@ -137,43 +145,52 @@ class _LiveValues:
         is_sent = is_unit[row] | (column > d) | ((column > 0) & choice.values.whole[row])
         values = choice.values._replace(positive=choice.values.positive | is_unit)
 
-        # The layer's units: relu(z) of the inputs and of the values, then relu(-z) of both.
+        # Inputs and values cross alike. So list them together as *senders*: the d inputs, and then the values.
+        sent = Rows.joined([self.x, self.rows[is_sent].moved_down(d)])
         carries = Carries(*map(np.concatenate, zip(choice.inputs, values)))
-        positive = carries.positive.nonzero()[0]
-        negative = carries.negative.nonzero()[0]
-        width = len(positive) + len(negative)
-        owner = np.concatenate([positive, negative], dtype=np.int32)  # The z of each unit.
-        sign = np.ones(width)
-        sign[len(positive) :] = -1
+        layer, received = _through_layer(sent, carries, self.basis)
 
-        # Going in: z = what is sent - shift.
-        sent = self.rows[is_sent]
-        shifted = carries.shift.nonzero()[0]
-        shift = carries.shift[shifted]
-        z = Rows.joined([self.x, Rows(d + sent.row, sent.column, sent.weight), Rows.constants(shifted, -shift)])
-        count = len(carries.shift)
-        one_in_each_row = np.arange(width + 1, dtype=np.int32)
-        signs = sparse.csr_array((sign, owner, one_in_each_row), (width, count))
-        layer = signs @ z.matrix(count, self.basis.shape[0]) @ self.basis
-
-        # Coming out: what was sent = shift + relu(z) - relu(-z). Here the columns are (1, the new units).
-        received = Rows.joined([Rows.constants(shifted, shift), Rows(owner, 1 + np.arange(width), sign)])
-        self._restate(self.rows[~is_sent & survives[row]], received, survives, width)
+        stayed = self.rows[~is_sent & survives[row]]
+        self._restate_x(received[received.row < d], width=layer.shape[0])
+        self._restate_values(stayed, received[received.row >= d].moved_down(-d), survives)
         return layer
 
-    def _restate(self, stayed: Rows, received: Rows, survives: Array, width: int) -> None:
-        """The rows after a layer: what `stayed` out of it, plus what was `received`, whose first d rows are x."""
+    def _restate_x(self, x: Rows, width: int) -> None:
+        """Make the new basis, from the inputs over (1, the new units). It has a row for 1, each input and each unit."""
         d = self.program.inputs
-        of_x = received[received.row < d]
-        of_values = received[received.row >= d]
-
         units = np.arange(width)
-        x = Rows(1 + of_x.row, of_x.column, of_x.weight)
-        self.basis = Rows.joined([ONE, x, Rows.ones(1 + d + units, 1 + units)]).matrix(1 + d + width, 1 + width)
+        parts = [ONE, x.moved_down(1), Rows.ones(1 + d + units, 1 + units)]
+        self.basis = Rows.joined(parts).matrix(1 + d + width, 1 + width)
 
-        columns = np.where(of_values.column > 0, d + of_values.column, 0)  # In a row, x comes before the units.
-        rows = Rows.joined([stayed, Rows(of_values.row - d, columns, of_values.weight)])
+    def _restate_values(self, stayed: Rows, received: Rows, survives: Array) -> None:
+        """Each surviving row is what `stayed` out of the layer, plus what it `received`, over (1, the new units)."""
+        d = self.program.inputs
+        columns = np.where(received.column > 0, d + received.column, 0)  # In a row, x stands between 1 and the units.
+        rows = Rows.joined([stayed, Rows(received.row, columns, received.weight)])
         new_row = survives.cumsum() - 1
         self.rows = Rows(new_row[rows.row], rows.column, rows.weight)
         self.values = self.values[survives]
         self.row_of[self.values] = np.arange(len(self.values))
+
+
+def _through_layer(sent: Rows, carries: Carries, basis: sparse.csr_array) -> tuple[sparse.csr_array, Rows]:
+    """The layer that takes each sender's row across; and that row as it is received, over (1, the layer's units)."""
+    senders = len(carries.shift)
+    shifted = carries.shift.nonzero()[0]
+    shift = carries.shift[shifted]
+
+    # Unit i is relu(sign[i] * z[sender[i]]): first all the relu(z), and then all the relu(-z).
+    positive = carries.positive.nonzero()[0]
+    sender = np.concatenate([positive, carries.negative.nonzero()[0]], dtype=np.int32)
+    width = len(sender)
+    sign = np.ones(width)
+    sign[len(positive) :] = -1
+
+    # Going in, z = sent - shift.
+    z = Rows.joined([sent, Rows.constants(shifted, -shift)]).matrix(senders, basis.shape[0])
+    one_in_each_row = np.arange(width + 1, dtype=np.int32)
+    layer = sparse.csr_array((sign, sender, one_in_each_row), (width, senders)) @ z @ basis
+
+    # Coming out, sent = shift + relu(z) - relu(-z).
+    received = Rows.joined([Rows.constants(shifted, shift), Rows(sender, 1 + np.arange(width), sign)])
+    return layer, received

@@ -17,7 +17,8 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, ranks, runs
 from reluc_runtime.base.types import Array
 
-MOST_ORDERED = 1 << 16  # Slope entries. Near slopes together help verifiers, and those take nothing larger.
+# Pairing pieces with near slopes helps verifiers. Past so many slopes in all, none would cope anyway, so it is skipped.
+MOST_ORDERED = 1 << 16
 MODEST = 16.0  # Carrying a constant this many times the other operand loses four bits at most.
 
 
@@ -58,6 +59,7 @@ class _Values:
         self.level = np.zeros(program.size + room, np.int64)
         self.step = np.zeros(program.size + room, np.int64)
         self.is_constant = np.append(program.is_constant, np.zeros(room, bool))
+        # These only guide which operand is carried, and either is exact. So a unit box stands in for an open domain.
         self.lower_bound = np.zeros(program.size + room)
         self.lower_bound[: program.size] = intervals(program, box.within(1.0)).lo
 
@@ -149,7 +151,7 @@ def _pair_pieces(values: _Values, members: Links, spare: int | None) -> int:
 
 def _run_chains(values: _Values, pieces: Array, offsets: Array) -> Array:
     """Compare along all the chains at once, a position at a time. Returns the last value of each."""
-    # With the lower bounds rising, the fresh piece is always the operand to carry.
+    # With the lower bounds rising, the fresh piece is the operand to carry, unless the other is a free constant.
     pieces = pieces[np.lexsort((values.lower_bound[pieces], owners(offsets)))]
     starts = offsets[:-1]
     lengths = np.diff(offsets)
@@ -163,8 +165,8 @@ def _run_chains(values: _Values, pieces: Array, offsets: Array) -> Array:
 def _pair_shallowest_first(values: _Values, owner: Array, operands: Array) -> None:
     """Reduce each max's operands to one value, which the max then stands for.
 
-    Each round compares, as neighbouring pairs, the operands that are known as soon as any two are. Operands at levels
-    (0, 0, 0, 2) become (1, 0, 2), then (2, 2), then (3). So in each layer at most one operand of a max waits.
+    Each round finds the first level by which two operands are known, and pairs off all that are known by then. So
+    operands at levels (0, 0, 0, 2) become (1, 0, 2), then (2, 2), then (3). At most one is left over in each layer.
     """
     while len(owner):
         sizes = np.diff(runs(owner))

@@ -44,6 +44,9 @@ class Rows:
         chosen = is_chosen.nonzero()[0]
         return Rows(self.row[chosen], self.column[chosen], self.weight[chosen])
 
+    def moved_down(self, rows: int) -> "Rows":
+        return Rows(self.row + rows, self.column, self.weight)
+
     def matrix(self, height: int, width: int) -> sparse.csr_array:
         is_sorted = (self.row[:-1] <= self.row[1:]).all()  # The longest lists usually are, and then need no copy.
         order = slice(None) if is_sorted else self.row.argsort(kind="stable")

@@ -7,7 +7,8 @@ they become part of the next layer's weights. So each comparison is restated as 
     time t:      result = v + unit
 
 A value is *alive* from when it gets its first term until its last use. It crosses each layer in between, and
-crossing costs units (see carry.py). So a good schedule keeps lives short.
+crossing costs units (see carry.py). So a good schedule keeps lives short. A piece is formed from x when it is due,
+and is not alive before that; if carry.py drops x sooner, layers.py forms the piece at that point instead.
 
 >>> trees = reluc.compile(reluc.parse("max(x, y, 1 - x)")).trees
 >>> print(schedule(trees))
@@ -118,19 +119,20 @@ def schedule(trees: Trees, optimize: bool = True) -> Schedule:
     improved = _timed(trees, due, merge=optimize, add_early=True, copy_carried=not optimize)
 
     # A constant crosses in the bias, at no cost. The textbook network does not know that.
-    costs = ~program.is_constant if optimize else np.ones(program.size, bool)
+    takes_units = ~program.is_constant if optimize else np.ones(program.size, bool)
     _, carried = operands(program, trees.comparisons)
-    plain_crossings = _waits(program, plain_due)[costs].sum() + costs[carried].sum()
-    if _crossings(improved, costs) <= plain_crossings:
+    plain_crossings = _waits(program, plain_due)[takes_units].sum() + takes_units[carried].sum()
+    if _crossings(improved, takes_units) <= plain_crossings:
         return improved
     return _timed(trees, plain_due, merge=False, add_early=False, copy_carried=not optimize)
 
 
-def _crossings(timed: Schedule, costs: Array) -> int:
+def _crossings(timed: Schedule, takes_units: Array) -> int:
     """How often the values that cost units are carried across a layer."""
     life = timed.dies - timed.born
-    of_units = life[len(costs) :] - 1  # A unit is not carried across its own layer.
-    return int(life[: len(costs)][costs].sum() + of_units.sum())
+    size = timed.trees.program.size
+    of_units = life[size:] - 1  # A unit is not carried across its own layer.
+    return int(life[:size][takes_units].sum() + of_units.sum())
 
 
 def _postponed(trees: Trees, movable: Array) -> Array:
@@ -148,7 +150,8 @@ def _waits(program: Program, due: Array) -> Array:
     links = program.links
     last_needed = due.copy()
     last_needed[program.outputs] = due.max()
-    np.maximum.at(last_needed, links.source, due[links.target] - program.is_member)
+    layers_between = np.where(program.is_member, 1, 0)
+    np.maximum.at(last_needed, links.source, due[links.target] - layers_between)
     return last_needed - due
 
 
@@ -166,14 +169,18 @@ def _best_due_times(trees: Trees, plain_due: Array) -> Array:
     return late_due if waiting - _waits(program, late_due).sum() > cost_of_x else plain_due
 
 
-def _timed(trees: Trees, due: Array, *, merge: bool, add_early: bool, copy_carried: bool) -> Schedule:
-    """The schedule for these due times of the trees' values."""
+def _timed(trees: Trees, trees_due: Array, *, merge: bool, add_early: bool, copy_carried: bool) -> Schedule:
+    """The schedule for these due times of the trees' values.
+
+    A term is added when its target is due, or earlier. A value is born with its first term, and dies with its last use.
+    """
     program = trees.program
     results = trees.comparisons
     units = program.size + np.arange(len(results))
     u, v = operands(program, results)
-    known = np.append(due, due[results])  # When a value can be used: for a unit, that is after its layer.
-    due = np.append(due, due[results] - 1)
+    # A unit is due, as u - v, just before its layer, and is known just after it. Any other value is known when due.
+    due = np.append(trees_due, trees_due[results] - 1)
+    known = np.append(trees_due, trees_due[results])
 
     of_sums = program.links[~program.is_member]
     into = results
@@ -209,6 +216,8 @@ def _timed(trees: Trees, due: Array, *, merge: bool, add_early: bool, copy_carri
 
 def _merge_results_into_sums(program: Program, terms: Links, results: Array) -> tuple[Links, Array, Array]:
     """Skip each result that only one sum uses: s = 3 * result + ... becomes s = 3 * v + 3 * unit + ...
+
+    The result stays as a value, but has no terms and no uses, so it crosses nothing.
 
     Then `_early_terms` can let s cross a layer in place of many carried operands. Returns the terms that remain,
     and for each result the value that its v and its unit go into, and their coefficient there.

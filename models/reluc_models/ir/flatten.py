@@ -37,7 +37,8 @@ def flatten(root: Node, input_names: Names = None) -> Program:
     sizes = [node.size for node in nodes]
     first = dict(zip(nodes, offsets_of(sizes).tolist()))  # The value that each node's first entry becomes.
 
-    # The first values are the inputs. A program has no such kind, so each is written as the piece 1 * input.
+    # The first values are the inputs. A program has no such kind, so each is written as the piece 1 * input: an
+    # identity node over x fills those same rows. They stay only where a max or an output uses an input directly.
     x_as_pieces = identity(x)
     first[x_as_pieces] = 0
     sums = _sum_matrix([x_as_pieces, *(node for node in nodes if isinstance(node, Affine))], first, sum(sizes))
@@ -75,7 +76,8 @@ def _sum_matrix(nodes: list[Affine], first: dict[Node, int], size: int) -> spars
     lengths, columns, weights = _stacked_entries(nodes)
 
     # A node's columns count through its own arguments. Set all the nodes' arguments side by side, find each entry's
-    # column there, and look up which value that is.
+    # column there, and look up which value that is. With arguments (v5, v6) and then (v2), column 0 of the second
+    # node is place 2 side by side, which is v2.
     args = [arg for node in nodes for arg in node.args]
     node_starts = offsets_of([node.weights.shape[1] for node in nodes])[:-1]
     side_by_side = node_starts.repeat(row_counts).repeat(lengths) + columns

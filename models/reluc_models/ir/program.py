@@ -12,8 +12,8 @@ v2 = 1 - x
 v3 = max(v0, v1, v2)  -> output 0
 
 A program is stored as arrays, with an entry for each value or for each *link*: one use of a value by another. Values
-of one kind and depth form a *step*, and a pass loops over the steps, never over the values. So a million pieces cost
-the same whether they were written as one node or as a million.
+of one kind that are equally deeply nested form a *step*, and a pass loops over the steps, never over the values. So a
+pass is as quick on a million pieces that were written one by one as on a single node of them.
 """
 
 import functools

@@ -43,7 +43,7 @@ def drop_copies(program: Program) -> Program:
 def merge_maxima(program: Program) -> Program:
     """Use max(max(a, b), c) = max(a, b, c) where the inner max has no other use.
 
-    A max of nothing but ReLUs stays as it is: values that are known to be nonnegative are the cheapest to compare.
+    A max of nothing but ReLUs stays as it is. Each is known to be >= 0, so it can cross a layer in one unit, not two.
     """
     links = program.links
     is_private_max = program.is_hard_max & (program.uses == 1)

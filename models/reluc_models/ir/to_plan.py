@@ -9,7 +9,11 @@ from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, ranks, runs
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head, Plan
 
-LEAST_FUSED = 3  # The kernel takes pieces four at a time.
+# The head's kernel pads each group to a multiple of four pieces. With one or two, half or more would be padding.
+LEAST_IN_HEAD = 3
+# A piece costs the head one multiply-add for each input. In the same units, it costs the tail about this much.
+TAIL_COST_PER_ENTRY = 4
+TAIL_COST_PER_PIECE = 8
 NO_VALUE = -1
 
 
@@ -68,28 +72,28 @@ class _Groups(NamedTuple):
     owner: Array  # The max that each group belongs to.
 
 
-def _fused_links(program: Program) -> Array:
+def _head_links(program: Program) -> Array:
     """The positions of the links that go into the head, sorted by max and then by number."""
     links = program.links
     is_private_piece = program.is_piece & (program.uses == 1)
-    fusable = program.is_member & is_private_piece[links.source]
-    pieces = np.bincount(links.target[fusable], minlength=program.size)
-    entries = np.bincount(links.target[fusable], program.leaf_entries[links.source[fusable]], program.size)
+    may_go = program.is_member & is_private_piece[links.source]
+    pieces = np.bincount(links.target[may_go], minlength=program.size)
+    entries = np.bincount(links.target[may_go], program.leaf_entries[links.source[may_go]], program.size)
     # The head stores every slope, so pieces whose slopes are nearly all 0 are quicker in the tail.
-    is_dense = pieces * program.inputs <= 4 * entries + 8 * pieces
-    is_fused = (pieces >= LEAST_FUSED) & is_dense
+    is_dense = pieces * program.inputs <= TAIL_COST_PER_ENTRY * entries + TAIL_COST_PER_PIECE * pieces
+    goes_to_head = (pieces >= LEAST_IN_HEAD) & is_dense
 
     # A head is all maxima or all log-sum-exps: whichever have more pieces.
     is_smooth = program.tau > 0
-    head_is_smooth = pieces[is_fused & is_smooth].sum() > pieces[is_fused & ~is_smooth].sum()
-    is_fused &= is_smooth == head_is_smooth
+    head_is_smooth = pieces[goes_to_head & is_smooth].sum() > pieces[goes_to_head & ~is_smooth].sum()
+    goes_to_head &= is_smooth == head_is_smooth
 
-    places = (fusable & is_fused[links.target]).nonzero()[0]
+    places = (may_go & goes_to_head[links.target]).nonzero()[0]
     return places[np.lexsort((links.number[places], links.target[places]))]
 
 
 def _head_groups(program: Program, longest: int) -> _Groups:
-    places = _fused_links(program)
+    places = _head_links(program)
     target = program.links.target[places]
     rank_in_max = ranks(np.diff(runs(target)))
     starts = (rank_in_max % longest == 0).nonzero()[0]

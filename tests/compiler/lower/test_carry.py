@@ -8,18 +8,18 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from reluc.lower.carry import Waiting, choose_carries
+from reluc.lower.carry import Pending, choose_carries
 from reluc.lower.rows import Rows
 from reluc_runtime.base.box import Box
 from support.recipes import REACH, domains, small
 
-NOTHING_WAITS = Waiting(0, np.zeros(2, bool))
+NOTHING_PENDING = Pending(0, np.zeros(2, bool))
 
 
-def choose(table, domain=None, waiting=NOTHING_WAITS, optimize=True):
+def choose(table, domain=None, pending=NOTHING_PENDING, optimize=True):
     """For rows over (1, two inputs, two units)."""
     rows = Rows.of(sparse.csr_array(np.array(table, float)))
-    return choose_carries(rows, np.ones(len(table), bool), Box.of(domain, 2), waiting, optimize)
+    return choose_carries(rows, np.ones(len(table), bool), Box.of(domain, 2), pending, optimize)
 
 
 def recovered(z, carries):
@@ -29,7 +29,7 @@ def recovered(z, carries):
 
 @given(arrays(int, st.tuples(st.integers(1, 8), st.just(5)), elements=small), domains, st.booleans(), st.booleans())
 def test_every_value_is_recovered_after_the_layer(table, domain, has_x, optimize):
-    choice = choose(table, domain, NOTHING_WAITS if has_x else None, optimize)
+    choice = choose(table, domain, NOTHING_PENDING if has_x else None, optimize)
     rng = np.random.default_rng(0)
     x = rng.integers(-REACH, REACH + 1, (50, 2))
     slope_part = x @ table[:, 1:3].T
