@@ -27,7 +27,10 @@ from reluc_runtime.staged.stages import Stages
 BLOCK_BYTES = 1 << 23  # What a block of points holds at once on a CPU: it should stay in the last-level cache.
 LEAST_BLOCK_ROWS = 32
 FEW_VALUES = 1 << 18  # A batch that holds no more needs no blocks.
-CPU_COLUMNS = 512  # With more rows than columns, a thread reduces the same rows that it has just computed.
+# A plain max makes a table of points by pieces, and then reduces each point's row. onnxruntime shares a product among
+# its threads along the table's longer side. A table this narrow is shared by points, as the reduction is, so each
+# thread reduces the rows that are already in its own cache.
+CPU_COLUMNS = 512
 
 # The most pieces in one product. On a GPU this is what bounds the memory for a point.
 CPU_SLAB = 1 << 16
@@ -108,7 +111,7 @@ class _Body:
         return outputs
 
     def _with_nan(self, ops: OnnxOps, y: Tensor, X: Tensor, head: Result[Tensor]) -> Tensor:
-        """`y`, but NaN for each point that is not finite, or that the lookup does not cover.
+        """`y`, but NaN for each point that is not finite, or that the lookup does not cover; if there is a tail.
 
         A tail can hide those: ReduceMax may drop a NaN, and an output need not use the input that holds one.
         """

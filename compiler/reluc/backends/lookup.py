@@ -115,6 +115,7 @@ def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
     grid = _best_refinement(one_cell, most_table_bytes=MOST_BYTES // head.groups)
 
     entries, _ = padded(grid.offsets, np.arange(grid.cells))
+    # A grid always has four axes, so that one kernel serves any number of inputs up to that. The spare ones go.
     shape = grid.shape[:inputs]
     strides = [shape[axis + 1 :].prod() for axis in range(inputs)]  # The cells are in row-major order.
     return Cells(

@@ -186,6 +186,7 @@ class _Writer:
         program = self.program
         if program.is_piece[values].all():
             return self.layout.leaves(program.leaf[values])
+        # The wide writer never gets here, and `product` need not know its layout: it runs before anything is stored.
         sources, weights = program.link_matrix(values)
         terms = product(weights, self.fetch(sources))
         if program.has_slope[values].any():

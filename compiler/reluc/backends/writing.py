@@ -4,7 +4,7 @@ A failure at any point leaves the old file as it was. The model is checked in me
 name, and only then takes its own.
 
 A model too large for protobuf keeps its constants in a *data file* beside it. That file is named after its content, so
-the old model keeps its own data file until the new model has replaced it.
+it can be written before the check: the old model keeps its own data file until the new model has replaced it.
 """
 
 import contextlib

@@ -25,7 +25,7 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
         1 for each comparison
       + 2 for each comparison's carried operand, unless that is a constant
       + 2 for each layer that a value waits for its last use
-      + 2d in each layer, for x
+      + 2d in each layer, for x; or for the pieces that cross in its place, which carry.py allows only if cheaper
 
     A single max of m pieces has a closed form, which is tighter.
     """
@@ -36,7 +36,8 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
     if _is_flat(program):
         return _flat_bound(int(members[0]), d, depth, optimize)
 
-    earliest = latest if optimize and not spare else levels(program)
+    is_exact = optimize and not spare  # Then each value has just one possible level.
+    earliest = latest if is_exact else levels(program)
     if optimize:
         comparisons = (members - 1).sum()
         carried = comparisons - _count_relus(program)
@@ -54,22 +55,24 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
 
 
 def _flat_bound(m: int, d: int, depth: int, optimize: bool) -> int:
-    """One max of m pieces. It has m - 1 comparisons, and at most one operand waits in each layer.
+    """One max of m pieces. In the textbook it has 2^depth - 1 comparisons, and each takes 2 more units to carry v.
 
-    The textbook pads to 2^depth pieces, and each comparison takes 3 units: its own, and 2 to carry v.
+    Otherwise it has m - 1 comparisons, and two bounds hold.
 
-    Otherwise each layer takes the cheaper of two ways, so the network is within both of these:
+    `in_pairs` is the cost of a tree with no chains and without x. Each carried operand takes 2 units, and so does the
+    one operand that may wait in each layer. Chains can cost more than that, but search.py keeps them only if they do
+    not.
 
-    - Without x, every carried operand and the waiting one take 2 units each.
-    - With x crossing in 2d units, a piece takes none. A result is a piece plus a sum of ReLUs, and takes 1. Fewer than
-      m / 2 comparisons have results on both sides. In a chain the other side is a piece, and the piece is carried. So
-      beyond those, only the one odd operand of each layer adds a unit.
+    `with_x` is the cost if x crosses every layer, in 2d units. A piece then takes no unit. A result is a piece plus a
+    sum of ReLUs, and takes 1. Chains carry only pieces. The tree above them joins at most m / 2 results, so it carries
+    fewer than that, and one more may wait in each layer. Dropping x never exceeds this: carry.py drops it only when
+    doing without costs at most 2d in that layer, and each later layer has no more operands left than that one.
     """
     if not optimize:
         return 3 * (2**depth - 1)
-    without_x = 3 * (m - 1) + 2 * depth
-    with_x = m + m // 2 + (2 * d + 1) * depth
-    return min(without_x, with_x)
+    in_pairs = (m - 1) + 2 * (m - 1) + 2 * depth
+    with_x = m + m // 2 + depth + 2 * d * depth
+    return min(in_pairs, with_x)
 
 
 def _latest_levels(program: Program, spare: int) -> Array:
@@ -121,7 +124,7 @@ def _waits_in_trees(program: Program, earliest: Array, latest: Array) -> int:
     """
     members = program.links[program.is_member]
     # In max(deep, piece) nothing waits, as the piece is formed when it is needed. In max(deep, piece, piece) the two
-    # pieces' result does wait. So members at level 0 are left out only from a max of two, and elsewhere are slack.
+    # pieces' result does wait. So only a max of two leaves out a member at level 0. A larger one may be overcharged.
     is_put_off = (earliest[members.source] == 0) & (program.fan_in[members.target] == 2)
     members = members[~is_put_off]
     start = latest.copy()

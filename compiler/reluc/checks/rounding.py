@@ -12,6 +12,9 @@ There are two assumptions, which make this far tighter than the worst case, and 
 1. Separate roundings are independent. So errors a and b combine to sqrt(a^2 + b^2).
 2. A sum of n terms rounds by  2 * magnitude + sqrt(n) * |value|.  The first part is for rounding each term's weight
    and product. The second is for the n additions, each of which rounds at about the size of the result.
+
+That describes the `relu` form. The `dense` form makes the same comparisons from the same terms, grouped in other ways,
+and gets the same figure. Only its shifts of x are added in. Its layers are not followed one by one.
 """
 
 from typing import NamedTuple

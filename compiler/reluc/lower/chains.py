@@ -1,7 +1,7 @@
 """How the pieces of one max are arranged: which are neighbours, and which run in a chain.
 
 A *chain* compares its running result with one fresh piece after another: max(max(max(a, b), c), d). The carried
-operand is always the fresh piece, which x alone gives, so it needs no unit of its own to cross a layer. In a balanced
+operand is the fresh piece, which x alone gives, so it needs no unit of its own to cross a layer. In a balanced
 tree, every comparison above the first layer carries an earlier result, and that does take a unit. So chains are
 deeper than a tree, but smaller. The ends of the chains are then joined by a tree.
 """

@@ -90,6 +90,7 @@ class _Values:
         """
         lower_a = self.lower_bound[a]
         lower_b = self.lower_bound[b]
+        # Written with ~ so that a constant is also free when the other bound has overflowed to NaN.
         a_is_free = self.is_constant[a] & ~(lower_a < -MODEST * abs(lower_b))
         b_is_free = self.is_constant[b] & ~(lower_b < -MODEST * abs(lower_a))
         return np.where(a_is_free == b_is_free, lower_a > lower_b, a_is_free)

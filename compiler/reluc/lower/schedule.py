@@ -110,7 +110,7 @@ def schedule(trees: Trees, optimize: bool = True) -> Schedule:
 
     The *plain* schedule forms everything as soon as it can be, except that an affine function of x waits until it is
     needed. The bound on units (checks/bounds.py) is what that schedule can cost. Three rules of thumb shorten lives:
-    `_best_due_times`, `_merge_results_into_sums` and `_early_terms`. If together they do worse, the plain one is used.
+    `_best_due_times`, `_merge_results_into_sums` and `_early_terms`. They are dropped if they could exceed that.
     """
     program = trees.program
     plain_due = _postponed(trees, movable=trees.level == 0)
@@ -121,6 +121,7 @@ def schedule(trees: Trees, optimize: bool = True) -> Schedule:
     # A constant crosses in the bias, at no cost. The textbook network does not know that.
     takes_units = ~program.is_constant if optimize else np.ones(program.size, bool)
     _, carried = operands(program, trees.comparisons)
+    # At most this many: the waits, which end just before a comparison's layer, and that layer for each carried v.
     plain_crossings = _waits(program, plain_due)[takes_units].sum() + takes_units[carried].sum()
     if _crossings(improved, takes_units) <= plain_crossings:
         return improved
@@ -207,7 +208,8 @@ def _timed(trees: Trees, trees_due: Array, *, merge: bool, add_early: bool, copy
         alive_until = last_uses(terms.source[~early], added[~early])
         added[early] = np.minimum(added[early], alive_until[terms.source[early]])
     if copy_carried:  # In the textbook, each result takes its own copy of v before the layer, and carries that.
-        added[len(terms) - len(result_from_v) :] = due[units]
+        is_from_v = slice(len(terms) - len(result_from_v), None)  # Those terms were joined last.
+        added[is_from_v] = due[units]
 
     born = due.copy()
     np.minimum.at(born, terms.target, added)

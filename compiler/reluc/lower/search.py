@@ -13,7 +13,9 @@ def fewest_units(lower: Callable[[int | None], Network], spare: int) -> Network:
 
     Longer chains save carrying units, but x has to cross all their layers. If they save more than x could cost, the
     longest are kept. Otherwise x is the larger cost, so the best setting is likely to be near the other end. Each try
-    is a whole lowering, so only the three shortest are tried. This is a rule of thumb, and any of them is correct.
+    is a whole lowering, so only the three shortest are tried.
+
+    Either way the result costs no more than a tree with no chains may, which the bound on units relies on.
     """
     net = lower(spare)
     most_cost_of_x = 2 * net.envelope.inputs * net.depth

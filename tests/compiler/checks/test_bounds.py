@@ -16,16 +16,21 @@ from reluc.lower.layers import assemble
 from reluc.lower.pair import pair
 from reluc.lower.schedule import schedule
 from support.cases import random_pieces
-from support.recipes import box_of, domains, recipes, spares
+from support.recipes import domains, recipes, spares
 
 
 @given(recipes(), domains, st.booleans(), spares)
 def test_the_bounds_hold(recipe, domain, optimize, spare):
-    program = recipe.envelope.program
-    box = box_of(recipe, domain)
-    hidden = assemble(schedule(pair(program, box, optimize, spare), optimize), box, optimize)[:-1]
-    assert sum(matrix.shape[0] for matrix in hidden) <= unit_bound(program, optimize, spare or 0)
-    assert len(hidden) <= depth_bound(program) + (spare or 0)
+    f = recipe.envelope
+    depth = depth_bound(f.program) + spare if optimize and spare else None
+    net = reluc.compile(f, domain, optimize, depth=depth)
+    assert net.units <= net.unit_bound and net.depth <= net.depth_bound
+
+
+@given(st.integers(3, 400), st.integers(1, 40), st.integers(0, 6))
+def test_the_closed_form_holds_with_chains_in_any_number_of_inputs(m, d, spare):
+    f = reluc.max_affine(*random_pieces(np.random.default_rng(0), m, d))
+    assert reluc.compile(f, depth=depth_bound(f.program) + spare).units <= unit_bound(f.program, spare=spare)
 
 
 def nothing_ever_dies(monkeypatch):
