@@ -4,7 +4,7 @@ docs/internals.md follows one envelope through every stage.
 """
 
 from dataclasses import replace
-from typing import get_args
+from typing import SupportsIndex, get_args
 
 from reluc.backends.dense import dense_form
 from reluc.backends.fast import fast_form
@@ -36,14 +36,14 @@ MOST_SPARE = 4096
 
 
 def compile(
-    f: Envelope, domain: Domain = None, optimize: bool = True, prune: bool = False, depth: int | None = None
+    f: Envelope, domain: Domain = None, optimize: bool = True, prune: bool = False, depth: SupportsIndex | None = None
 ) -> Network:
     """The ReLU network that equals an envelope.
 
     Args:
         f: The envelope.
         domain: Where the network must be right: (lo, hi), each a number or d of them, or "simplex". It saves units.
-            By default the network is right everywhere.
+            By default that is everywhere, or the envelope's own domain if it has one.
         optimize: False gives the textbook network, which has 3(2^L - 1) units for m pieces and L = ceil(log2 m).
         prune: Whether to drop the pieces that never win on the domain.
         depth: The most hidden layers to use. More layers save units. With few inputs, fewer can be had for more units.
@@ -73,7 +73,7 @@ def compile(
     return net
 
 
-def _checked_depth(f: Envelope, optimize: bool, depth: int | None) -> int | None:
+def _checked_depth(f: Envelope, optimize: bool, depth: SupportsIndex | None) -> int | None:
     """Refuse what no network can meet."""
     if f.program.tau.any():
         raise Error(
@@ -110,7 +110,7 @@ def export(
     gradient: bool = False,
     optimize: bool = True,
     prune: bool = False,
-    depth: int | None = None,
+    depth: SupportsIndex | None = None,
 ) -> Report:
     """Write an ONNX file that maps `x`, of shape (N, inputs), to `y`, of shape (N, outputs). Returns its report.
 

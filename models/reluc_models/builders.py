@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import SupportsIndex
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,7 @@ from reluc_runtime.base.types import HasArray, Numbers
 Labels = Sequence[Hashable] | HasArray
 
 
-def inputs(count: int | Sequence[str]) -> Envelope:
+def inputs(count: SupportsIndex | Sequence[str]) -> Envelope:
     """The input vector x, as an envelope with an output for each input. `count` is its length, or a list of names.
 
     >>> x = reluc.inputs(["level", "inflow"])

@@ -4,7 +4,7 @@ This is the face that users see. Each operator says how to build its node, and `
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, Union, overload
 
@@ -282,7 +282,9 @@ class Envelope:
     def __getitem__(self, key: int | np.integer | str | slice | Sequence[int] | Sequence[str] | Array) -> "Envelope":
         """Some of the outputs, by position, slice, name, or a list of positions or names."""
         rows = self._rows(key)
-        return derive(lambda node: algebra.select(node, rows), [self], Operation(Outputs.SELECTED, rows=rows))
+        return derive(
+            lambda node: algebra.select(node, rows), [self], Operation(Outputs.SELECTED, keeps_winners=True, rows=rows)
+        )
 
     def _rows(self, key: Any) -> Array:
         if isinstance(key, str | list) and len(key) and all(isinstance(name, str) for name in key):
@@ -310,7 +312,9 @@ class Envelope:
 
     def _scaled(self, factor: Array | float, precision: Precision | None) -> "Envelope":
         operands = [self._spread(_length(factor))]
-        return derive(lambda node: algebra.scale(node, factor), operands, Operation(Outputs.SAME, precision))
+        is_nonzero = factor != 0 if isinstance(factor, float) else bool(factor.all())
+        operation = Operation(Outputs.SAME, precision, keeps_winners=is_nonzero)
+        return derive(lambda node: algebra.scale(node, factor), operands, operation)
 
     def __add__(self, other: Operand) -> "Envelope":
         if isinstance(other, Envelope):
@@ -318,7 +322,8 @@ class Envelope:
             return derive(algebra.add, operands, Operation(Outputs.ADDED))
         amount, precision = as_constant(other)
         operands = [self._spread(_length(amount))]
-        return derive(lambda node: algebra.shift(node, amount), operands, Operation(Outputs.SAME, precision))
+        operation = Operation(Outputs.SAME, precision, keeps_winners=True)
+        return derive(lambda node: algebra.shift(node, amount), operands, operation)
 
     def __radd__(self, other: Numbers) -> "Envelope":
         return self + other
@@ -392,7 +397,7 @@ class Envelope:
         >>> reluc.inputs(3).max()([1, 5, 2])
         np.float64(5.0)
         """
-        return derive(lambda node: algebra.extreme(MAX, node), [self], Operation(Outputs.NEW, adds_max=True))
+        return derive(lambda node: algebra.extreme(MAX, node), [self], Operation(Outputs.NEW))
 
     def min(self) -> "Envelope":
         """The smallest of the outputs, as one output.
@@ -400,7 +405,7 @@ class Envelope:
         >>> reluc.inputs(3).min()([1, 5, 2])
         np.float64(1.0)
         """
-        return derive(lambda node: algebra.extreme(MIN, node), [self], Operation(Outputs.NEW, adds_max=True))
+        return derive(lambda node: algebra.extreme(MIN, node), [self], Operation(Outputs.NEW))
 
     def sum(self) -> "Envelope":
         """The sum of the outputs, as one output.
@@ -410,7 +415,7 @@ class Envelope:
         """
         return derive(lambda node: algebra.linear(np.ones((1, self.size)), node), [self], Operation(Outputs.NEW))
 
-    def of(self, inner: "Envelope | Iterable[Operand] | dict[str, Envelope]") -> "Envelope":
+    def of(self, inner: "Envelope | Iterable[Operand] | Mapping[str, Operand]") -> "Envelope":
         """The composition x -> self(inner(x)). `inner` has an output for each input; a list is stacked first.
 
         >>> t = reluc.inputs(1)
@@ -426,7 +431,7 @@ class Envelope:
                 "cannot compose: the inner function may leave the domain that the outer was pruned or exported "
                 "for; clip it, or compose with the outer function's source"
             )
-        operation = Operation(Outputs.NEW, self.precision, adds_max=True)
+        operation = Operation(Outputs.NEW, self.precision)
         result = derive(lambda node: algebra.compose(self.node, node), [inner], operation)
         if self.error:
             result = replace(result, error=with_outer_error(result.budget, self.error, inner.program, inner.budget))
@@ -619,7 +624,7 @@ def listed(operands: Sequence[Any]) -> Sequence[Operand]:
     return operands
 
 
-def stack(*operands: Operand | Iterable[Operand] | dict[str, Envelope]) -> Envelope:
+def stack(*operands: Operand | Iterable[Operand] | Mapping[str, Operand]) -> Envelope:
     """One envelope with the outputs of all the `operands`, in order.
 
     They are envelopes and constants, given as arguments or as one list. A dict of single outputs also names them.
@@ -629,9 +634,10 @@ def stack(*operands: Operand | Iterable[Operand] | dict[str, Envelope]) -> Envel
     >>> both([5, 3]), both.output_names
     (array([3., 5.]), ['low', 'high'])
     """
-    if len(operands) == 1 and isinstance(operands[0], dict):
+    if len(operands) == 1 and isinstance(operands[0], Mapping):
         return stack(list(operands[0].values())).named(outputs=list(operands[0]))
-    return derive(lambda *nodes: algebra.concatenate(nodes), align(listed(operands)), Operation(Outputs.STACKED))
+    operation = Operation(Outputs.STACKED, keeps_winners=True)
+    return derive(lambda *nodes: algebra.concatenate(nodes), align(listed(operands)), operation)
 
 
 def elementwise(sign: float, operands: Sequence[Operand]) -> Envelope:
@@ -640,4 +646,4 @@ def elementwise(sign: float, operands: Sequence[Operand]) -> Envelope:
     sizes = {f.size for f in parts}
     if len(sizes - {1}) > 1:
         raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")
-    return derive(lambda *nodes: algebra.elementwise(sign, nodes), parts, Operation(Outputs.SAME, adds_max=True))
+    return derive(lambda *nodes: algebra.elementwise(sign, nodes), parts, Operation(Outputs.SAME))

@@ -5,7 +5,7 @@
 | precision    | the widest among the operands and the operation's own constants                             |
 | input names  | the operands' own, which `align` has made equal                                             |
 | output names | as the operation's `Outputs` says                                                           |
-| actions      | kept if all the operands have the same, and no new max renumbers the winners                |
+| actions      | kept if all the operands have the same, and each output keeps its winner                    |
 | domain       | where all the operands hold                                                                 |
 """
 
@@ -48,7 +48,7 @@ class Operation(NamedTuple):
 
     outputs: Outputs
     precision: Precision | None = None  # That of its constants.
-    adds_max: bool = False
+    keeps_winners: bool = False  # A new max renumbers them, and terms that cancel leave none.
     rows: Array | None = None  # For SELECTED.
 
 
@@ -56,7 +56,7 @@ def inherited(operation: Operation, operands: Sequence[Metadata], size: int) -> 
     """The metadata of an operation's result, which has `size` outputs."""
     precision = operation.precision
     named_inputs = None
-    actions = None if operation.adds_max else operands[0].actions
+    actions = operands[0].actions if operation.keeps_winners else None
     output_names = []
     domains = []
     for operand in operands:

@@ -148,3 +148,11 @@ def test_the_torch_module_is_small_and_differentiable(rng):
 @pytest.mark.parametrize("domain", [(-1e20, 1e20), (-1e20, np.inf), (0, 1e20)])
 def test_a_very_wide_domain_rounds_no_small_input_away(domain):
     assert reluc.compile(reluc.parse("max(x, y, 0.5, -x)"), domain)([0.3, 0.7]) == pytest.approx(0.7, abs=1e-15)
+
+
+@pytest.mark.parametrize("flag", [0, 1, 2, 1.0, None, np.True_])
+def test_a_flag_counts_by_its_truth(flag):
+    f = reluc.parse("max(x, -x, 1)")
+    net = reluc.compile(f, optimize=flag, prune=flag)
+    assert net.widths == reluc.compile(f, optimize=bool(flag)).widths
+    assert_array_equal(net([[-3], [0], [3]]), [3, 1, 3])

@@ -63,6 +63,7 @@ from pathlib import Path
 f = reluc.max_affine(np.ones((3, 2)), [0, 1.5, 2])
 f = np.ones((4, 1)) @ (2 * f - f / 3) + [1, 2, 3, 4]
 f = reluc.fit(np.ones((9, 2)), np.ones(9)).prune("simplex")
+net = reluc.compile(reluc.stack({"a": f, "b": 1.0}), depth=np.int64(3))
 array: np.ndarray = f(np.ones((5, 2)))
 tensor: torch.Tensor = f.gradient(torch.ones(5, 2))
 units: int = reluc.export(f, Path("f.onnx"), "dense", np.float32, domain=([0, 0], np.ones(2)), depth=3).units

@@ -17,13 +17,14 @@ BOTH = ("calm", "storm")
 OPERATIONS = {
     "shift": (lambda f: f + 1, BOTH, True),
     "scale": (lambda f: 3 - f / 2, BOTH, True),
+    "scale away": (lambda f: f * np.float32([1, 0]), BOTH, False),
     "select": (lambda f: f[["storm"]], ("storm",), True),
     "repeat": (lambda f: f[[0, 0]], None, True),
     "stack": (lambda f: reluc.stack(f[1], f[0]), ("storm", "calm"), True),
     "stack a stranger": (lambda f: reluc.stack(f, 1), None, False),
-    "add itself": (lambda f: f + f, BOTH, True),
+    "add itself": (lambda f: f + f, BOTH, False),
     "add a stranger": (lambda f: f + reluc.inputs(2), None, False),
-    "matrix": (lambda f: np.float32([[0, 2]]) @ f, None, True),
+    "matrix": (lambda f: np.float32([[0, 2]]) @ f, None, False),
     "limit": (lambda f: reluc.maximum(0, f), BOTH, False),
     "abs": (abs, BOTH, False),
     "max": (lambda f: f.max(), None, False),
@@ -44,7 +45,7 @@ def test_what_an_operation_keeps(name):
     assert f.actions == (POLICY.actions if keeps_actions else None)
 
 
-@pytest.mark.parametrize("name", ["shift", "scale", "add itself", "train"])
+@pytest.mark.parametrize("name", ["shift", "scale", "train"])
 def test_actions_that_survive_still_belong_to_the_winner(name, rng):
     f = OPERATIONS[name][0](POLICY)
     X = rng.random((50, 2))

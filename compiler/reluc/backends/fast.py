@@ -57,6 +57,7 @@ def _whole_or_in_blocks(graph: Graph, body: "_Body") -> list[Tensor]:
     block_rows = max(LEAST_BLOCK_ROWS, BLOCK_BYTES // (body.width * graph.dtype.itemsize))
     for_many = graph.subgraph([], lambda: in_blocks(graph, body.write, body.outputs, block_rows), body.outputs)
     for_few = graph.subgraph([], lambda: body.write(graph.x), body.outputs)
+    # Without blocks the table is not cut into columns, so every piece's value is held at once.
     many_points = 2 + FEW_VALUES // (body.width + len(body.plan.head.b))  # One point always counts as few.
     is_few = graph.op("Less", graph.op("Size", graph.x), graph.integers(graph.inputs * many_points))
     return graph.node("If", [is_few], len(body.outputs), then_branch=for_few, else_branch=for_many)
@@ -111,7 +112,7 @@ class _Body:
         return outputs
 
     def _with_nan(self, ops: OnnxOps, y: Tensor, X: Tensor, head: Result[Tensor]) -> Tensor:
-        """`y`, but NaN for each point that is not finite, or that the lookup does not cover; if there is a tail.
+        """`y`, but NaN for each point that is not finite, or that the lookup does not cover; except in a plain max.
 
         A tail can hide those: ReduceMax may drop a NaN, and an output need not use the input that holds one.
         """

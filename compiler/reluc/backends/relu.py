@@ -186,7 +186,7 @@ class _Writer:
         program = self.program
         if program.is_piece[values].all():
             return self.layout.leaves(program.leaf[values])
-        # The wide writer never gets here, and `product` need not know its layout: it runs before anything is stored.
+        # `product` knows only the usual layout. The wide writer never gets here, since terms are always stored.
         sources, weights = program.link_matrix(values)
         terms = product(weights, self.fetch(sources))
         if program.has_slope[values].any():

@@ -25,7 +25,7 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
         1 for each comparison
       + 2 for each comparison's carried operand, unless that is a constant
       + 2 for each layer that a value waits for its last use
-      + 2d in each layer, for x; or for the pieces that cross in its place, which carry.py allows only if cheaper
+      + 2d in each layer, for x; or for the pieces that cross in its place, which carry.py allows only if no dearer
 
     A single max of m pieces has a closed form, which is tighter.
     """
@@ -57,16 +57,19 @@ def unit_bound(program: Program, optimize: bool = True, spare: int = 0) -> int:
 def _flat_bound(m: int, d: int, depth: int, optimize: bool) -> int:
     """One max of m pieces. In the textbook it has 2^depth - 1 comparisons, and each takes 2 more units to carry v.
 
-    Otherwise it has m - 1 comparisons, and two bounds hold.
-
-    `in_pairs` is the cost of a tree with no chains and without x. Each carried operand takes 2 units, and so does the
-    one operand that may wait in each layer. Chains can cost more than that, but search.py keeps them only if they do
-    not.
+    Otherwise it has m - 1 comparisons, and the smaller of two bounds holds.
 
     `with_x` is the cost if x crosses every layer, in 2d units. A piece then takes no unit. A result is a piece plus a
     sum of ReLUs, and takes 1. Chains carry only pieces. The tree above them joins at most m / 2 results, so it carries
-    fewer than that, and one more may wait in each layer. Dropping x never exceeds this: carry.py drops it only when
-    doing without costs at most 2d in that layer, and each later layer has no more operands left than that one.
+    fewer than that, and one more may wait in each layer.
+
+    Dropping x does not exceed that. Without x, an operand has a surcharge in each layer: 2 for a piece, 1 for a result.
+    carry.py drops x only when all the surcharges come to at most 2d. They never grow after that, since operands only
+    merge, two into one result.
+
+    `in_pairs` is the cost of a tree with no chains and without x: 2 units for each carried operand, and for the one
+    that may wait in each layer. It is the smaller bound only if 2d * depth > m / 2. In that case search.py also
+    tries the tree with no chains, and keeps the smaller network.
     """
     if not optimize:
         return 3 * (2**depth - 1)

@@ -30,14 +30,14 @@ def pair(program: Program, box: Box, optimize: bool = True, spare: int | None = 
     Without `optimize`, members are repeated up to a power of two, as in the textbook.
     """
     values = _Values(program, box)
-    of_pieces = is_max_of_pieces(program) & optimize
+    of_pieces = is_max_of_pieces(program)
     saved_by_chains = 0
     for step in program.steps:
         if not step.is_max:
             values.add_sums(step)
             continue
         members = step.links if optimize else _repeated_to_power_of_two(step)
-        if of_pieces[step.values].any():
+        if optimize and of_pieces[step.values].any():
             is_piece = of_pieces[members.target]
             saved_by_chains += _pair_pieces(values, members[is_piece], spare)
             members = members[~is_piece]
