@@ -13,7 +13,7 @@ There are two assumptions, which make this far tighter than the worst case, and 
 2. A sum of n terms rounds by  2 * magnitude + sqrt(n) * |value|.  The first part is for rounding each term's weight
    and product. The second is for the n additions, each of which rounds at about the size of the result.
 
-That describes the `relu` form. The `dense` form borrows the same figure, with its shifts of x added in. Its layers group
+That describes the `relu` form. The `dense` form borrows the same figure, with its shifts of x added. Its layers group
 the terms in other ways, so that is a third assumption. Nothing derives it, and the tests only see it hold.
 """
 
