@@ -11,7 +11,7 @@ import numpy as np
 
 from reluc.backends.builder import Tensor
 from reluc.backends.ops import OnnxOps
-from reluc_runtime.base.box import SLACK, Box
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import padded
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.limits import can_index
@@ -110,8 +110,8 @@ def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
 
     inputs = len(box.lo)
     rows = slice(head.offsets[group], head.offsets[group + 1])
-    margin = 2 * SLACK  # The grid also covers the points that count as in the box without quite being so.
-    one_cell = Grid.whole(head.A[rows].astype(dtype), head.b[rows], box.lo - margin, box.hi + margin)
+    covered = box.with_slack(dtype).with_slack(np.float64)  # Every accepted point is strictly inside the grid.
+    one_cell = Grid.whole(head.A[rows].astype(dtype), head.b[rows], covered.lo, covered.hi)
     grid = _best_refinement(one_cell, most_table_bytes=MOST_BYTES // head.groups)
 
     entries, _ = padded(grid.offsets, np.arange(grid.cells))

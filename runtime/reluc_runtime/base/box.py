@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from reluc_runtime.base.arguments import real
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.types import Array, Numbers
 
-SLACK = 1e-6  # How far outside its domain a point may lie.
+SLACK = 1e-6  # How far outside its domain a point may lie, as a share of the domain's size.
+SLACK_WITHOUT_SIZE = 1e-12  # For [0, inf), which has no size: enough for a 0 that was computed with rounding.
+SIDE_ROUNDING = 4 * np.finfo(np.float64).eps
 FAR_SIDE = 4096.0
 
 Domain: TypeAlias = Union["Box", Literal["simplex"], Sequence[Numbers], Array, None]  # As users give it.
@@ -98,14 +101,29 @@ class Box:
         hi = np.where(self.hi > near.hi, np.inf, self.hi)
         return Box(lo, hi)
 
+    def with_slack(self, dtype: DTypeLike) -> "Box":
+        """The sides within which a point of this type is accepted. The type holds them exactly.
+
+        domain          accepted
+        [0, 1]          [-1e-6, 1 + 1e-6]
+        [0, 1e-9]       [-1e-15, 1e-9 + 1e-15]
+        [0, 1e9]        [-1e-6, 1e9 + 1e3]
+        [1e6, 1e6 + 1]  [1e6 - 1e-6, 1e6 + 1 + 1e-6]
+        [0, inf)        [-1e-12, inf)
+        """
+        with np.errstate(over="ignore"):
+            width = self.hi - self.lo
+            lo = self.lo - _slack(self.lo, width)
+            hi = self.hi + _slack(self.hi, width)
+            if np.dtype(dtype) == np.float32:  # Rounding keeps order, so a corner that is rounded stays inside.
+                lo = lo.astype(np.float32).astype(np.float64)
+                hi = hi.astype(np.float32).astype(np.float64)
+        return replace(self, lo=lo, hi=hi)
+
     def require(self, points: Array, first: int = 0) -> None:
         """Refuse points outside the box. `first` is the number of the first point."""
-        lo = self.lo - SLACK
-        hi = self.hi + SLACK
-        if points.dtype == np.float32:  # A corner of the box, rounded to float32, is still inside.
-            lo = np.minimum(lo, self.lo.astype(np.float32))
-            hi = np.maximum(hi, self.hi.astype(np.float32))
-        outside = (points < lo) | (points > hi)
+        accepted = self.with_slack(points.dtype)
+        outside = (points < accepted.lo) | (points > accepted.hi)
         if outside.any():
             i, j = np.argwhere(outside)[0]
             raise Error(
@@ -113,7 +131,7 @@ class Box:
                 f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile with a wider domain, or none"
             )
         if self.strict:
-            off = abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(lo)
+            off = abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(self.lo)
             if off.any():
                 raise Error(
                     f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
@@ -133,6 +151,14 @@ class Box:
             return Box.of(data, inputs)
         sides = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
         return Box.of(sides, inputs)
+
+
+def _slack(side: Array, width: Array) -> Array:
+    """How far past `side` a point may lie. The other side can shrink that, but a distant one does not widen it."""
+    size = abs(side)
+    scale = np.where(np.isfinite(width), np.minimum(width, size.clip(min=1)), size.clip(max=1))
+    slack = SLACK * scale + SIDE_ROUNDING * size
+    return np.where(slack > 0, slack, SLACK_WITHOUT_SIZE)
 
 
 def intersection(boxes: Sequence[Box]) -> Box:
