@@ -14,6 +14,7 @@ from reluc_models.expr.nodes import Affine, the_input
 from reluc_models.metadata import Metadata, precision_of
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.labels import in_order_of
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import HasArray, Numbers
 
@@ -133,6 +134,9 @@ def clip(f: Envelope, lo: Operand | None = None, hi: Operand | None = None) -> E
     >>> reluc.clip(reluc.inputs(2), lo=0, hi=[1, np.inf])([7, 7])
     array([1., 7.])
     """
+    names = f.named_outputs if isinstance(f, Envelope) else None
+    lo = in_order_of(names, lo)
+    hi = in_order_of(names, hi)
     clipped = _limited(MIN, _limited(MAX, f, lo), hi)
     are_numbers = not any(limit is None or isinstance(limit, Envelope) for limit in (lo, hi))
     if are_numbers and (real(lo, "lo") > real(hi, "hi")).any():

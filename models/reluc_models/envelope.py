@@ -17,7 +17,7 @@ from reluc_models.expr import algebra, reference
 from reluc_models.expr.algebra import MAX, MIN
 from reluc_models.expr.nodes import Node, Unlinked, relink, the_input, unlink
 from reluc_models.ir.analysis import count_pieces, output_range
-from reluc_models.ir.epigraph import Epigraph, epigraph
+from reluc_models.ir.epigraph import Epigraph, epigraph, within
 from reluc_models.ir.flatten import flatten, unflatten
 from reluc_models.ir.program import Program
 from reluc_models.ir.prune import prune
@@ -35,12 +35,24 @@ from reluc_models.metadata import (
 )
 from reluc_models.pickles import accept_old_module_names
 from reluc_models.records import Record
+from reluc_runtime.base.actions import Actions
 from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, positive, real
 from reluc_runtime.base.box import Box, Domain
 from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.labels import by_name, in_order_of, places, refuse_partial_match
 from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import default_names
-from reluc_runtime.base.types import Array, MaybeNone, Names, Numbers, PathLike, Precision, PrecisionLike, SameTensor
+from reluc_runtime.base.types import (
+    Array,
+    MaybeNone,
+    Names,
+    Numbers,
+    PathLike,
+    Points,
+    Precision,
+    PrecisionLike,
+    SameTensor,
+)
 from reluc_runtime.evaluate import Runner
 from reluc_runtime.plan import Plan
 
@@ -66,6 +78,7 @@ class Envelope:
 
     Make one with `max_affine`, `inputs`, `parse` or `read`. Combine envelopes with `+`, `-`, `abs`, `A @ f`, a
     constant factor, `maximum`, `minimum` and `stack`. An operand with one output combines with one of any size.
+    Operands whose outputs have the same names in another order are matched by name.
     Envelopes are immutable, and they pickle.
 
     Attributes:
@@ -86,6 +99,7 @@ class Envelope:
     record: Record | MaybeNone = None
 
     __array_ufunc__ = None  # So that `A @ x` reaches __rmatmul__.
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that `series + f` reaches __radd__.
 
     if not TYPE_CHECKING:  # Or a type checker would take `A @ x` for a product of two arrays.
 
@@ -144,14 +158,17 @@ class Envelope:
         """The outputs' names: as given, or else y0, y1 and so on."""
         return list(self.named_outputs or default_names("y", self.size))
 
-    @property
-    def actions(self) -> tuple[str, ...] | MaybeNone:
-        """In a policy, the action of each piece, by the number that `winner` gives. Otherwise None."""
-        return self.metadata.actions
+    @functools.cached_property
+    def actions(self) -> Actions | MaybeNone:
+        """In a policy, a tuple of each piece's action. Otherwise None.
+
+        `f.actions[f.winner(X)]` gives the action at one point or at each of many, and None at a point with a NaN.
+        """
+        return None if self.metadata.actions is None else Actions(self.metadata.actions)
 
     @property
     def domain(self) -> Box | MaybeNone:
-        """The box on which a part was pruned or exported, or None. The envelope compiles only there."""
+        """The box on which a part was pruned or exported, or None. The envelope refuses points outside it."""
         return self.metadata.domain
 
     @functools.cached_property
@@ -167,7 +184,7 @@ class Envelope:
     @functools.cached_property
     def runner(self) -> Runner:
         """The plan's evaluators, which are made as they are needed."""
-        return Runner(self.plan, self.dtype)
+        return Runner(self.plan, self.dtype, self.named_inputs, self.domain)
 
     def named(self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None) -> "Envelope":
         """The same function with names for its `inputs`, its `outputs` or both. Each is a list of distinct names.
@@ -196,12 +213,13 @@ class Envelope:
     @overload
     def __call__(self, X: SameTensor) -> SameTensor: ...
     @overload
-    def __call__(self, X: Numbers) -> Array: ...
+    def __call__(self, X: Points) -> Array: ...
     def __call__(self, X: object) -> object:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A torch tensor gives a tensor on its own
-        device, and autograd reaches it.
+        device, and autograd reaches it. The columns of a data frame, an Arrow table or a dict are matched to the
+        inputs by name. A point outside the domain is refused.
 
         >>> reluc.parse("max(x, y)")([[1, 2], [5, 3]])
         array([2., 5.])
@@ -211,7 +229,7 @@ class Envelope:
     @overload
     def winner(self, X: SameTensor) -> SameTensor: ...
     @overload
-    def winner(self, X: Numbers) -> Array: ...
+    def winner(self, X: Points) -> Array: ...
     def winner(self, X: object) -> object:
         """The number of the piece that gives each value of `f(X)`, in the same shape.
 
@@ -225,7 +243,7 @@ class Envelope:
     @overload
     def gradient(self, X: SameTensor) -> SameTensor: ...
     @overload
-    def gradient(self, X: Numbers) -> Array: ...
+    def gradient(self, X: Points) -> Array: ...
     def gradient(self, X: object) -> object:
         """The gradient of each value of `f(X)`, along a last axis of length `inputs`. At a kink it is the winner's.
 
@@ -237,38 +255,45 @@ class Envelope:
     @overload
     def hessian(self, X: SameTensor) -> SameTensor: ...
     @overload
-    def hessian(self, X: Numbers) -> Array: ...
+    def hessian(self, X: Points) -> Array: ...
     def hessian(self, X: object) -> object:
         """The second derivatives of each value of `f(X)`, along two last axes. They are 0 unless it is smoothed.
 
         >>> reluc.parse("abs(x)").smooth(tau=0.5).hessian([0])
         array([[2.]])
         """
-        points, single = as_points(X, self.inputs)
+        X = by_name(X, self.named_inputs, self.inputs)
+        points, single = self._points_inside(X)
         dtype = self.runner.evaluator(points.dtype).dtype
         result = reference.hessian(self.node, points).astype(dtype, copy=False)
         if is_tensor(X):
             return as_result(require("torch", "a tensor").as_tensor(result, device=X.device), single)
         return as_result(result, single)
 
-    def reference(self, X: Numbers) -> Array:
+    def reference(self, X: Points) -> Array:
         """`f(X)` from the plain float64 interpreter, which everything else is tested against.
 
         >>> reluc.parse("max(x, y)").reference([[1, 2], [5, 3]])
         array([2., 5.])
         """
-        points, single = as_points(X, self.inputs)
+        points, single = self._points_inside(by_name(X, self.named_inputs, self.inputs))
         with np.errstate(invalid="ignore", over="ignore"):
             values = reference.reference(self.node, points)
         values[np.isnan(points).any(axis=1)] = np.nan
         return as_result(values, single)
+
+    def _points_inside(self, X: object) -> tuple[Array, bool]:
+        points, single = as_points(X, self.inputs)
+        if self.domain:
+            self.domain.require(points)
+        return points, single
 
     def warm_up(self, domain: Domain = None) -> "Envelope":
         """Load the kernels now; with a bounded `domain` (lo, hi), build the cell index on it too. Returns itself.
 
         >>> f = reluc.parse("max(x, y, 0)").warm_up((-1, 1))
         """
-        self.runner.warm_up(Box.of(domain, self.inputs))
+        self.runner.warm_up(Box.of(domain, self.inputs, self.named_inputs))
         return self
 
     # Building.
@@ -310,6 +335,15 @@ class Envelope:
             raise Error(f"cannot combine {self.size} values with {size}: sizes must be equal, or one of them 1")
         return self[np.zeros(size, np.int64)]
 
+    def _ordered_as(self, names: Names) -> "Envelope":
+        """Itself, with its outputs in the order of `names` if they have just those names."""
+        rows = places(names, self.named_outputs)
+        return self if rows is None else self[rows]
+
+    def _per_output(self, value: object) -> object:
+        """A user's number for each output, matched by name if it has labels."""
+        return in_order_of(self.metadata.named_outputs, value)
+
     def _scaled(self, factor: Array | float, precision: Precision | None) -> "Envelope":
         operands = [self._spread(_length(factor))]
         is_nonzero = factor != 0 if isinstance(factor, float) else bool(factor.all())
@@ -318,9 +352,10 @@ class Envelope:
 
     def __add__(self, other: Operand) -> "Envelope":
         if isinstance(other, Envelope):
+            other = other._ordered_as(self.named_outputs)
             operands = align([self._spread(other.size), other._spread(self.size)])
             return derive(algebra.add, operands, Operation(Outputs.ADDED))
-        amount, precision = as_constant(other)
+        amount, precision = as_constant(self._per_output(other))
         operands = [self._spread(_length(amount))]
         operation = Operation(Outputs.SAME, precision, keeps_winners=True)
         return derive(lambda node: algebra.shift(node, amount), operands, operation)
@@ -331,7 +366,7 @@ class Envelope:
     def __sub__(self, other: Operand) -> "Envelope":
         if isinstance(other, Envelope | int | float):
             return self + -other
-        return self + -1.0 * real(other, "a constant")
+        return self + -1.0 * real(self._per_output(other), "a constant")
 
     def __rsub__(self, other: Numbers) -> "Envelope":
         return -self + other
@@ -339,7 +374,7 @@ class Envelope:
     def __mul__(self, other: Numbers) -> "Envelope":
         if isinstance(other, Envelope):
             raise Error(NOT_A_PRODUCT)
-        return self._scaled(*as_constant(other))
+        return self._scaled(*as_constant(self._per_output(other)))
 
     def __rmul__(self, other: Numbers) -> "Envelope":
         return self * other
@@ -347,29 +382,30 @@ class Envelope:
     def __truediv__(self, other: Numbers) -> "Envelope":
         if isinstance(other, Envelope):
             raise Error(NOT_A_QUOTIENT)
-        divisor, precision = as_constant(other)
+        divisor, precision = as_constant(self._per_output(other))
         if not np.all(divisor):
             raise Error("cannot divide an envelope by zero")
         factor, _ = as_constant(1 / divisor)
         return self._scaled(factor, precision)
 
     def __rmatmul__(self, other: Numbers | sparse.sparray) -> "Envelope":
-        if sparse.issparse(other):
-            weights = sparse.csr_array(other, dtype=np.float64, copy=True)
+        matrix = other if sparse.issparse(other) else self._per_output(other)
+        if sparse.issparse(matrix):
+            weights = sparse.csr_array(matrix, dtype=np.float64, copy=True)
             finite(weights.data, "the matrix's stored entry")
         else:
-            weights = finite(other, "matrix")
+            weights = finite(matrix, "matrix")
             if weights.ndim < 2:
                 weights = weights.reshape(1, -1)
         if weights.ndim != 2 or weights.shape[1] != self.size or not weights.shape[0]:
             raise Error(f"cannot multiply {self.size} values by a matrix of shape {weights.shape}")
-        return derive(lambda node: algebra.linear(weights, node), [self], Operation(Outputs.NEW, precision_of(other)))
+        return derive(lambda node: algebra.linear(weights, node), [self], Operation(Outputs.NEW, precision_of(matrix)))
 
     def __matmul__(self, other: Numbers | sparse.sparray) -> "Envelope":
         if isinstance(other, Envelope):
             raise Error(NOT_A_PRODUCT)
-        matrix: Array | sparse.sparray = other if sparse.issparse(other) else real(other, "matrix")
-        return self.__rmatmul__(matrix.T)
+        transposed = getattr(other, "T", None)  # A pandas object's own keeps the labels of its rows.
+        return self.__rmatmul__(real(other, "matrix").T if transposed is None else transposed)
 
     def __neg__(self) -> "Envelope":
         return self * -1.0
@@ -416,16 +452,24 @@ class Envelope:
         return derive(lambda node: algebra.linear(np.ones((1, self.size)), node), [self], Operation(Outputs.NEW))
 
     def of(self, inner: "Envelope | Iterable[Operand] | Mapping[str, Operand]") -> "Envelope":
-        """The composition x -> self(inner(x)). `inner` has an output for each input; a list is stacked first.
+        """The composition x -> self(inner(x)). `inner` has an output for each input.
+
+        Its outputs, or a dict's keys, are matched to the inputs by name. If they share no name they go by position, and
+        so does a list. If they share only some names, that is an error.
 
         >>> t = reluc.inputs(1)
         >>> reluc.parse("max(x, y)").of([t, 1 - t])([0.25])
         np.float64(0.75)
         """
+        has_names = isinstance(inner, Envelope | Mapping)
         if not isinstance(inner, Envelope):
             inner = stack(inner)
         if inner.size != self.inputs:
             raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
+        if has_names:
+            advice = "to compose by position, write g.of(list(h)); or rename with .named"
+            refuse_partial_match(self.named_inputs, inner.named_outputs, advice)
+            inner = inner._ordered_as(self.named_inputs)
         if self.domain and not self.domain.contains(Box(*output_range(inner.program, inner.box(None)))):
             raise Error(
                 "cannot compose: the inner function may leave the domain that the outer was pruned or exported "
@@ -449,11 +493,12 @@ class Envelope:
         >>> (3 * reluc.parse("abs(x)").with_error(0.5)).error_bound
         1.5
         """
-        under = finite(eps if below is None else below, "the error")
-        over = finite(eps if above is None else above, "the error")
+        under = finite(self._per_output(eps if below is None else below), "the error")
+        over = finite(self._per_output(eps if above is None else above), "the error")
         if any(side.shape not in ((), (self.size,)) or (side < 0).any() for side in (under, over)):
             raise Error(f"the error must be at least 0: a number, or one for each of the {self.size} outputs")
-        return replace(self, error=Budget.on(Box.of(domain, self.inputs), under, over, self.size))
+        box = Box.of(domain, self.inputs, self.named_inputs)
+        return replace(self, error=Budget.on(box, under, over, self.size))
 
     @property
     def budget(self) -> Budget:
@@ -473,7 +518,7 @@ class Envelope:
         >>> reluc.inputs(2).box((0, 1)).hi
         array([1., 1.])
         """
-        box = Box.of(self.domain if domain is None else domain, self.inputs)
+        box = Box.of(self.domain if domain is None else domain, self.inputs, self.named_inputs)
         if self.domain and not self.domain.contains(box):
             raise Error("the domain is wider than the one that this was pruned or exported for; go back to its source")
         return replace(box, strict=True) if self.domain and self.domain.strict else box
@@ -481,7 +526,7 @@ class Envelope:
     def prune(self, domain: Domain = None) -> "Envelope":
         """The envelope less the pieces that provably never win on `domain`: (lo, hi), "simplex", or else anywhere.
 
-        The other pieces keep their numbers, and the result remembers the domain.
+        The other pieces keep their numbers, and the result refuses points outside the domain.
 
         >>> reluc.parse("max(x, -x, 3*x - 9)").prune((-1, 1)).pieces
         2
@@ -508,16 +553,19 @@ class Envelope:
     def epigraph(self) -> Epigraph:
         """`t >= f(x)` as sparse `A_ub @ (x, t, s) <= b_ub`, for `scipy.optimize.linprog`. `f` must be convex.
 
-        There is a t for each output, and a helper s for each inner max.
+        There is a t for each output, and a helper s for each inner max. The last rows keep x in the domain, if any.
 
         >>> reluc.parse("abs(x)").epigraph().A_ub.toarray()
         array([[ 1., -1.],
                [-1., -1.]])
         """
-        return epigraph(self.program, self.output_names)
+        unlimited = epigraph(self.program, self.output_names)
+        return within(unlimited, self.domain) if self.domain else unlimited
 
     def to_torch(self) -> "Trainable[Envelope]":
         """A torch module with the pieces as parameters. After training, `to_envelope()` gives the envelope back.
+
+        The module takes points as `f(X)` does, and refuses those outside the domain.
 
         >>> reluc.parse("max(x, y)").to_torch().to_envelope().input_names
         ['x', 'y']
@@ -525,9 +573,7 @@ class Envelope:
         require("torch", "to_torch()")
         from reluc_models.trainable import Trainable
 
-        return Trainable(
-            self.node, self.precision or "float64", functools.partial(_trained, self.inputs, self.metadata)
-        )
+        return Trainable(self.node, self.metadata, functools.partial(_trained, self.inputs, self.metadata))
 
     def save(self, path: PathLike) -> None:
         """Write the envelope to `path` as JSON, which `reluc.read` opens.
@@ -640,9 +686,18 @@ def stack(*operands: Operand | Iterable[Operand] | Mapping[str, Operand]) -> Env
     return derive(lambda *nodes: algebra.concatenate(nodes), align(listed(operands)), operation)
 
 
+def _matched(operands: Sequence[Operand]) -> Sequence[Operand]:
+    """The operands with their outputs in one order: that of the first with several named outputs."""
+    named = (f.named_outputs for f in operands if isinstance(f, Envelope) and f.size > 1)
+    names = next(filter(None, named), None)
+    if names is None:
+        return operands
+    return [f._ordered_as(names) if isinstance(f, Envelope) else in_order_of(names, f) for f in operands]
+
+
 def elementwise(sign: float, operands: Sequence[Operand]) -> Envelope:
     """The entrywise MAX or MIN."""
-    parts = align(operands)
+    parts = align(_matched(operands))
     sizes = {f.size for f in parts}
     if len(sizes - {1}) > 1:
         raise Error(f"cannot compare operands of sizes {sorted(sizes)}: sizes must be equal, or 1")

@@ -9,10 +9,11 @@ import torch
 
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Groups, Input, LogSumExp, Node, relink, unlink
-from reluc_models.metadata import precision_name
-from reluc_runtime.base.arguments import as_result, finite, is_single
+from reluc_models.metadata import Metadata, precision_name
+from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Precision
+from reluc_runtime.modules import PointsModule
 
 MOST_TRAINED = 1 << 24  # Weights in one node, since they are trained as a dense matrix.
 
@@ -82,27 +83,26 @@ def _module(node: Node, args: list[int]) -> torch.nn.Module:
     return Pieces(node) if on_input and np.prod(node.weights.shape) <= MOST_TRAINED else FixedAffine(node)
 
 
-class Trainable(torch.nn.Module, Generic[Result]):
+class Trainable(PointsModule, Generic[Result]):
     """Maps (n, inputs) to (n,) or (n, outputs). Its parameters are the slopes and intercepts of the pieces.
 
     `rebuild` makes the envelope again, from the trained graph and the module's type.
     """
 
-    def __init__(self, root: Node, precision: Precision, rebuild: Callable[[Node, Precision], Result]) -> None:
-        super().__init__()
-        self.flat = unlink(root)
-        self.inputs = self.flat[0].node.size
+    def __init__(self, root: Node, metadata: Metadata, rebuild: Callable[[Node, Precision], Result]) -> None:
+        flat = unlink(root)
+        super().__init__(flat[0].node.size, metadata.named_inputs, metadata.domain)
+        self.flat = flat
         self.rebuild = rebuild
         self.nodes = torch.nn.ModuleList(_module(node, args) for node, args in self.flat)
         self.register_buffer("like", torch.zeros(0))  # It follows the module's type.
-        self.to(getattr(torch, precision))
+        self.to(getattr(torch, metadata.precision or "float64"))
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        single = is_single(tuple(x.shape), self.inputs)
-        values = [x.reshape(-1, self.inputs).to(self.like.dtype)]
+    def evaluate(self, points: torch.Tensor) -> torch.Tensor:
+        values = [points.to(self.like.dtype)]
         for module, (_, args) in zip(self.nodes[1:], self.flat[1:]):
             values.append(module(*(values[i] for i in args)))
-        return as_result(values[-1], single)
+        return values[-1]
 
     def to_envelope(self) -> Result:
         """The envelope with the pieces as they are now."""

@@ -22,7 +22,8 @@ import numpy as np
 from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.labels import by_name
+from reluc_runtime.base.types import Array, Names
 from reluc_runtime.cpu.in_kernels import Fused, HeadFirst, HeadScan
 from reluc_runtime.cpu.in_numpy import Shortcut, Staged
 from reluc_runtime.cpu.index import Index
@@ -141,11 +142,16 @@ def _most_for_few_points(plan: Plan, dtype: np.dtype) -> int:
 
 
 class Runner:
-    """A plan whose weights have the type `dtype`. It computes in the type that numpy's promotion gives with X."""
+    """A plan whose weights have the type `dtype`. It computes in the type that numpy's promotion gives with X.
 
-    def __init__(self, plan: Plan, dtype: np.dtype) -> None:
+    Labelled points are matched to the inputs' `names`, and points outside the `domain` are refused.
+    """
+
+    def __init__(self, plan: Plan, dtype: np.dtype, names: Names = None, domain: Box | None = None) -> None:
         self.plan = plan
         self.dtype = dtype
+        self.names = names
+        self.domain = domain
         self.inputs = plan.inputs
         self._evaluators: dict[np.dtype, Evaluator] = {}
         self._on_devices: dict[tuple[torch.dtype, torch.device], Run] = {}
@@ -167,12 +173,14 @@ class Runner:
         # A plain max at a few points takes less time than the checks in `_run`. So an array that is ready skips them.
         if type(X) is np.ndarray and X.dtype is self.dtype and self._shortcut is not None:
             shape = X.shape
+            if self.domain is not None and (shape == self._one_point or shape[1:] == self._one_point):
+                self.domain.require(X)
             if shape == self._one_row:
                 return self._shortcut.value(X[0])
             if shape == self._one_point:
                 return self._shortcut.value(X)[0]
-            if shape[1:] == self._one_point and X.flags.c_contiguous:
-                return self._native.run(X, VALUE).ravel()
+            if shape[1:] == self._one_point:
+                return self._native.run(X if X.flags.c_contiguous else X.copy(), VALUE).ravel()
         return self._run(X, VALUE)
 
     def winner(self, X: object) -> "Array | torch.Tensor":
@@ -187,9 +195,13 @@ class Runner:
         self._native.warm_up(box)
 
     def _run(self, X: object, want: Want) -> "Array | torch.Tensor":
-        if type(X) is not np.ndarray and is_tensor(X):
-            return self._run_on_tensor(X, want)
+        if type(X) is not np.ndarray or X.dtype.names:
+            X = by_name(X, self.names, self.inputs)
+            if is_tensor(X):
+                return self._run_on_tensor(X, want)
         points, single = as_points(X, self.inputs)
+        if self.domain is not None:
+            self.domain.require(points)
         evaluator = self.evaluator(points.dtype)
         results = evaluator.run(np.ascontiguousarray(points, evaluator.dtype), want)
         return as_result(results, single)
@@ -197,13 +209,16 @@ class Runner:
     def _run_on_tensor(self, X: "torch.Tensor", want: Want) -> "torch.Tensor":
         import torch
 
-        from reluc_runtime.tensors import Differentiable, fits_float32, run_in_numpy
+        from reluc_runtime.tensors import Differentiable, fits_float32, require_inside, run_in_numpy
 
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
         single = is_single(tuple(X.shape), self.inputs)
+        points = X.reshape(-1, self.inputs)
+        if self.domain is not None:  # Before the cast, as the slack depends on the points' own type.
+            require_inside(self.domain, points)
         in_float32 = self.dtype == FLOAT32 and fits_float32(X)
-        points = X.reshape(-1, self.inputs).to(torch.float32 if in_float32 else torch.float64).contiguous()
+        points = points.to(torch.float32 if in_float32 else torch.float64).contiguous()
 
         run: Run
         if points.device.type == "cpu":

@@ -1,10 +1,16 @@
-"""A plan at points that are a torch tensor: their type, their device, and autograd."""
+"""A plan at points that are a torch tensor: their type, their device, their domain, and autograd."""
 
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
+import numpy as np
 import torch
 
+from reluc_runtime.base.arguments import real
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 from reluc_runtime.staged.ops import GRADIENT, VALUE, Want
@@ -20,6 +26,42 @@ def fits_float32(X: torch.Tensor) -> bool:
     """Whether numpy's promotion would keep float32 with this tensor's type."""
     most_bytes = 4 if X.is_floating_point() else 2
     return X.element_size() <= most_bytes
+
+
+def require_inside(box: Box, X: torch.Tensor) -> None:
+    """Refuse (n, inputs) points outside a domain. From another device, only the verdict is fetched."""
+    if X.is_cpu and X.element_size() >= 4:  # numpy has no bfloat16.
+        box.require(X.detach().numpy())
+    elif is_outside(box, X).any():
+        refuse(box, X)
+
+
+def is_outside(box: Box, X: torch.Tensor) -> torch.Tensor:
+    """Which entries of (n, inputs) points `Box.require` would refuse, in torch's own operations."""
+    is_narrow = X.is_floating_point() and fits_float32(X)
+    X = X.detach().to(torch.float32 if is_narrow else torch.float64)
+    # A tensor that is made during a trace belongs to that trace, and cannot be kept.
+    sides = _sides if torch.compiler.is_compiling() or torch.jit.is_tracing() else _kept_sides
+    lo, hi = sides(box, X.dtype, X.device)
+    outside = (X < lo) | (X > hi)  # noqa: SIM300
+    if box.strict:
+        return outside | ((X.sum(dim=1, keepdim=True) - 1).abs() > box.sum_slack)
+    return outside
+
+
+def _sides(box: Box, dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    accepted = box.with_slack(np.float32 if dtype == torch.float32 else np.float64)
+    return torch.tensor(accepted.lo, dtype=dtype, device=device), torch.tensor(accepted.hi, dtype=dtype, device=device)
+
+
+_kept_sides = functools.lru_cache(maxsize=64)(_sides)
+
+
+def refuse(box: Box, X: torch.Tensor) -> NoReturn:
+    """Raise the error for points of which some are outside."""
+    with contextlib.suppress(RuntimeError):  # Under `torch.func`, a tensor cannot become an array.
+        box.require(real(X, "points"))
+    raise Error("a point is outside the domain. Compile or prune the source with a wider domain, or none")
 
 
 def run_in_numpy(run: Callable[[Array, Want], Array], X: torch.Tensor, want: Want) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """`approximate`: planes for a convex or concave function, and the bound on their error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -16,10 +16,12 @@ from reluc_models.convex.placing import place
 from reluc_models.convex.region import Polytope, Region
 from reluc_models.convex.target import CONVEX, Target
 from reluc_models.envelope import Envelope
+from reluc_models.metadata import checked_names
 from reluc_models.records import Approximation  # Old pickles look for it in this module.
 from reluc_runtime.base.arguments import positive, whole
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
+from reluc_runtime.base.types import Names
 
 Method: TypeAlias = Literal["adaptive", "grid"]
 
@@ -47,7 +49,8 @@ def approximate(
 
     Args:
         func: Maps points of shape (n, d) to values of shape (n,), in numpy or in torch.
-        domain: (lo, hi), whose length gives d; or (H, h) for H @ x <= h; or a max of pieces that is <= 0 inside.
+        domain: (lo, hi), whose length gives d; or a range for each input, in a list or in a dict that names them;
+            or (H, h) for H @ x <= h; or a max of pieces that is <= 0 inside.
         pieces: The most planes to use. Give either this or `error`.
         error: The largest error to allow.
         gradient: Maps (n, d) points to (n, d) gradients. Or "autograd" or "differences". By default it is autograd
@@ -70,7 +73,8 @@ def approximate(
         pieces = whole(pieces, "pieces")
         if pieces > MOST_PIECES:
             raise Error(f"pieces is past the limit of {MOST_PIECES:,}")
-    target = Target(func, gradient, Region.of(domain))
+    names = _input_names(func, domain)
+    target = Target(func, gradient, Region.of(domain, names))
 
     def attempt(count: int) -> Judged:
         with working(f"placing {count:,} planes"):
@@ -86,7 +90,18 @@ def approximate(
             allowed_span = error if below else 2 * error
             judged = _fewest(attempt, allowed_span, target.region.inputs, on_grid)
     record = Approximation(method, len(judged.planes), float(judged.gap), judged.certified, judged.a_priori)
-    return replace(_envelope(target, judged, below), record=record)
+    return replace(_envelope(target, judged, below), record=record).named(names)
+
+
+def _input_names(func: OfPoints, domain: Polytope) -> Names:
+    """Those of an envelope that is approximated, or else the keys of a domain that is a dict."""
+    if isinstance(func, Envelope) and func.named_inputs:
+        return func.named_inputs
+    if not isinstance(domain, Mapping):
+        return None
+    if isinstance(func, Envelope) and set(domain) == set(func.input_names):
+        return tuple(func.input_names)
+    return checked_names(domain, len(domain), "input")
 
 
 def _envelope(target: Target, judged: Judged, below: bool) -> Envelope:

@@ -1,20 +1,23 @@
 """The bounded polytope on which a function is approximated."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from reluc_models.envelope import Envelope
+from reluc_models import builders
+from reluc_models.envelope import Envelope, align
 from reluc_models.lp.polytopes import deepest, extents, unit_rows
-from reluc_runtime.base.arguments import finite, real
-from reluc_runtime.base.box import Box
+from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.box import Box, Range
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.base.labels import by_name, labels_of
+from reluc_runtime.base.types import Array, Names, Numbers
 
-# As users give it: (lo, hi), or (H, h) for H @ x <= h, or a max of pieces that is <= 0 inside.
-Polytope: TypeAlias = Sequence[Numbers] | Array | Envelope
+# As users give it: the sides of a box, or (H, h) for H @ x <= h, or a max of pieces that is <= 0 inside.
+Polytope: TypeAlias = Sequence[Numbers | Range] | Mapping[str, Range] | Array | Envelope
 
 LEAST_RADIUS = 1e-9  # A region with no larger ball in it has no interior.
 SNAPPED_SHARES = (0, 0, 0.3, 0.7, 1)  # A sample draws one of these: the chance that each coordinate goes to -1 or 1.
@@ -31,9 +34,9 @@ class Region:
     centre: Array  # The centre of the largest ball inside.
 
     @staticmethod
-    def of(domain: Polytope) -> "Region":
-        """Read a user's `domain`."""
-        box, H, h = _box_and_halfspaces(domain)
+    def of(domain: Polytope, names: Names = None) -> "Region":
+        """Read a user's `domain`, whose labels are matched to the inputs' `names`."""
+        box, H, h = _box_and_halfspaces(domain, names)
         if not box.bounded or (box.lo == box.hi).any():
             raise Error("the domain must be bounded, not empty, and have some width in every direction")
         d = len(box.lo)
@@ -88,17 +91,23 @@ class Region:
         return self.centre + (u - self.centre) * factors[:, None]
 
 
-def _box_and_halfspaces(domain: Polytope) -> tuple[Box, Array, Array]:
+def _box_and_halfspaces(domain: Polytope, names: Names) -> tuple[Box, Array, Array]:
     """The domain's bounding box, and the H and h of any halfspaces that it was given by."""
     if isinstance(domain, Envelope):
-        domain = _halfspaces_of(domain)
-    if not isinstance(domain, tuple | list | np.ndarray) or len(domain) != 2:
-        raise Error(f"domain must be (lo, hi), or (H, h) for H @ x <= h; got {show(domain)}")
-    if real(domain[0], "domain").ndim < 2:
-        inputs = max(np.size(side) for side in domain)
-        return Box.of(domain, inputs), np.zeros((0, inputs)), np.zeros(0)
+        domain = _halfspaces_of(align([builders.inputs(names), domain])[1] if names else domain)
+    if (
+        not isinstance(domain, tuple | list | np.ndarray | Mapping)
+        or getattr(domain, "ndim", 1) == 0
+        or not len(domain)
+    ):
+        raise Error(f"domain must be (lo, hi), a range for each input, or (H, h) for H @ x <= h; got {show(domain)}")
+    if isinstance(domain, Mapping) or len(domain) != 2:
+        return _plain_box(Box.of(domain, len(names or domain), names))
+    if len(_shape(domain[0])) < 2:
+        inputs = len(names) if names else max(math.prod(_shape(side)) for side in domain)
+        return _plain_box(Box.of(domain, inputs, names or _side_names(domain[0])))
 
-    H = finite(domain[0], "H")
+    H = finite(by_name(domain[0], names, len(names)) if names else domain[0], "H")
     h = finite(domain[1], "h")
     if H.ndim != 2 or h.shape != (len(H),):
         raise Error(f"H has shape {H.shape}, so h must have shape ({len(H)},); got {h.shape}")
@@ -106,8 +115,24 @@ def _box_and_halfspaces(domain: Polytope) -> tuple[Box, Array, Array]:
     return Box(boxes.lo[0], boxes.hi[0]), H, h
 
 
+def _shape(numbers: object) -> tuple[int, ...]:
+    """The shape of a user's numbers, before they are checked."""
+    if isinstance(numbers, Mapping):
+        return (len(numbers),)
+    return tuple(numbers.shape) if hasattr(numbers, "shape") else np.array(numbers, object).shape
+
+
+def _side_names(lo: object) -> list[str]:
+    """The labels of one side, which the other must follow."""
+    return [label for label in labels_of(lo) or [] if isinstance(label, str)]
+
+
+def _plain_box(box: Box) -> tuple[Box, Array, Array]:
+    return box, np.zeros((0, len(box.lo))), np.zeros(0)
+
+
 def _halfspaces_of(f: Envelope) -> tuple[Array, Array]:
-    """The H and h of `f(x) <= 0`, which is the epigraph `f(x) <= t` at t = 0."""
+    """The H and h of `f(x) <= 0`, which is the epigraph `f(x) <= t` at t = 0. It keeps to f's own domain."""
     rows, limits = f.epigraph()
     if rows.shape[1] != f.inputs + 1:
         raise Error("as a domain, an envelope must be one max of affine pieces")

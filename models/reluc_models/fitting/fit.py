@@ -1,7 +1,7 @@
 """`fit`: from the user's data to an envelope. The search between them sees only standardised rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -15,12 +15,13 @@ from reluc_models.records import Fit  # Old pickles look for it in this module.
 from reluc_models.smoothing import soften
 from reluc_runtime.base.arguments import real, whole
 from reluc_runtime.base.errors import Error, choose, show
+from reluc_runtime.base.labels import by_name, column, labels_of
 from reluc_runtime.base.progress import working
-from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.base.types import Array, Numbers, Points
 from reluc_runtime.cpu.loading import load_kernels
 
 Shape: TypeAlias = Literal["convex", "concave", "difference"]
-Monotone: TypeAlias = int | Sequence[int] | Array | dict[int, int] | None
+Monotone: TypeAlias = int | Sequence[int] | Array | Mapping[int, int] | Mapping[str, int] | None
 
 MOST_GRAM_ENTRIES = 1 << 22  # A max has a Gram matrix for each piece, with d + 1 entries for each weight.
 MOST_SMOOTH_WEIGHTS = 5000  # A smooth model has one Gram matrix over all its weights.
@@ -73,7 +74,7 @@ class _Units(NamedTuple):
 
 
 def fit(
-    X: Numbers,
+    X: Points,
     y: Numbers,
     pieces: int | None = None,
     shape: Shape = "convex",
@@ -85,13 +86,15 @@ def fit(
     """The least-squares envelope of the data. Its `record` holds the training and validation errors.
 
     Args:
-        X: The points, of shape (n, d), or (n,) for one input. A data frame's columns give the inputs their names.
+        X: The points, of shape (n, d), or (n,) for one input. The columns of a data frame, an Arrow table or a
+            dict give the inputs their names.
         y: The targets, of shape (n,).
         pieces: The number of pieces. By default it is chosen by validation, up to 128.
         shape: "convex", "concave", or "difference": of two convex models with `pieces` each, which suits any target.
         smooth: Whether to fit a log-sum-exp, and its temperature, in place of a max.
         seed: The same seed gives the same result.
-        monotone: 1 (rising), -1 (falling) or 0 for each input: as a list, as a dict by position, or one for all.
+        monotone: 1 (rising), -1 (falling) or 0 for each input: as a list, as a list, as a dict by position or by name,
+            or one for all.
 
     >>> X = np.random.default_rng(0).uniform(-1, 1, (100, 1))
     >>> f = reluc.fit(X, abs(X[:, 0]), pieces=2)
@@ -102,7 +105,7 @@ def fit(
     names = _column_names(X)
     shape = choose("shape", shape, get_args(Shape))
     terms = 2 if shape == "difference" else 1
-    X, y = _checked_rows(X, y)
+    X, y = _checked_rows(by_name(X, names, len(names)) if names else X, y)
     inputs = X.shape[1]
     rng = np.random.default_rng(whole(seed, "seed", 0))
     pieces = None if pieces is None else whole(pieces, "pieces")
@@ -110,7 +113,7 @@ def fit(
 
     units = _Units(_Scaling.of(X), _Scaling.of(y), flip=-1.0 if shape == "concave" else 1.0)
     order = rng.permutation(len(X))
-    data = units.standardised(X[order], y[order], _directions(monotone, inputs))
+    data = units.standardised(X[order], y[order], _directions(monotone, inputs, names))
     if len(data) * (pieces or USUAL_PIECES) >= LOADING_PAIRS:
         load_kernels()
     with working("fitting"):
@@ -135,12 +138,14 @@ def fit(
 
 
 def _column_names(X: object) -> list[str]:
-    """The names of a data frame's columns, if they all have one."""
-    columns = list(getattr(X, "columns", []))
-    return columns if all(isinstance(column, str) for column in columns) else []
+    """The names of a table's columns, if they all have one."""
+    is_one_column = getattr(X, "ndim", None) == 1 and not isinstance(X, np.ndarray)  # Its labels are those of rows.
+    labels = [] if is_one_column else labels_of(X) or []
+    names = [label for label in labels if isinstance(label, str)]
+    return names if len(names) == len(labels) else []
 
 
-def _checked_rows(points: Numbers, targets: Numbers) -> tuple[Array, Array]:
+def _checked_rows(points: object, targets: Numbers) -> tuple[Array, Array]:
     """X of shape (n, d) and y of shape (n,), all finite."""
     X = real(points, "X")
     y = real(targets, "y")
@@ -168,14 +173,18 @@ def _require_few_weights(all_pieces: int, inputs: int, smooth: bool) -> None:
         raise Error(f"so many pieces in {inputs} inputs are past the limit of {limit:,} weights")
 
 
-def _directions(monotone: Monotone, inputs: int) -> Array:
+def _directions(monotone: Monotone, inputs: int, names: list[str]) -> Array:
     """1, -1 or 0 for each input."""
     directions = np.zeros(inputs)
     try:
-        if isinstance(monotone, dict):
-            directions[list(monotone)] = list(monotone.values())
+        labels = labels_of(monotone)
+        if labels is not None and (isinstance(monotone, Mapping) or not set(labels).isdisjoint(names)):
+            for label in labels:
+                position = names.index(label) if isinstance(label, str) else whole(label, "an input", -inputs)
+                directions[position] = real(column(monotone, label), "a direction")
         elif monotone is not None:
-            directions[:] = np.reshape(monotone, inputs) if np.ndim(monotone) else monotone
+            given = real(monotone, "monotone")
+            directions[:] = given.reshape(inputs) if given.ndim else given
         if np.isin(directions, (-1, 0, 1)).all():
             return directions
     except (ValueError, TypeError, IndexError):

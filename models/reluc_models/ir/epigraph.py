@@ -11,6 +11,7 @@ from scipy import sparse
 
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Array
@@ -19,7 +20,10 @@ NO_VARIABLE = -1
 
 
 class Epigraph(NamedTuple):
-    """`A_ub @ (x, t, s) <= b_ub` for some s exactly when t >= f(x). There is a t for each output, and all are free."""
+    """`A_ub @ (x, t, s) <= b_ub` for some s exactly when x is in the domain and t >= f(x).
+
+    There is a t for each output, and all the variables are free.
+    """
 
     A_ub: sparse.csr_array
     b_ub: Array
@@ -73,6 +77,21 @@ def epigraph(program: Program, output_names: list[str]) -> Epigraph:
         A_ub=sparse.csr_array((entries, (entry_rows, entry_columns)), (count, d + len(t) + is_inner.sum())),
         b_ub=-np.bincount(row[is_constant], rows.data[is_constant], count).astype(float),
     )
+
+
+def within(unlimited: Epigraph, domain: Box) -> Epigraph:
+    """The epigraph with more rows: one for each closed side of the domain, and two for a simplex's sum."""
+    d = len(domain.lo)
+    variables = unlimited.A_ub.shape[1]
+    x = sparse.eye_array(d, variables, format="csr")
+    rows = [x, -x]
+    limits = [domain.hi, -domain.lo]
+    if domain.simplex:
+        rows.append(sparse.csr_array(np.outer([1.0, -1.0], np.ones(d))) @ x)
+        limits.append(np.array([1.0, -1.0]))
+    b_ub = np.concatenate([unlimited.b_ub, *limits])
+    is_closed = b_ub < np.inf
+    return Epigraph(sparse.vstack([unlimited.A_ub, *rows], format="csr")[is_closed], b_ub[is_closed])
 
 
 def _written_out(program: Program, has_variable: Array) -> sparse.csr_array:

@@ -1,22 +1,28 @@
 """A box of inputs: the domain on which a network or a bound holds."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from reluc_runtime.base.arguments import real
-from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.fence import Fence
+from reluc_runtime.base.sides import read_sides
+from reluc_runtime.base.types import Array, HasArray, Numbers
 
 SLACK = 1e-6  # How far outside its domain a point may lie, as a share of the domain's size.
 SLACK_WITHOUT_SIZE = 1e-12  # For [0, inf), which has no size: enough for a 0 that was computed with rounding.
 SIDE_ROUNDING = 4 * np.finfo(np.float64).eps
 FAR_SIDE = 4096.0
 
-Domain: TypeAlias = Union["Box", Literal["simplex"], Sequence[Numbers], Array, None]  # As users give it.
+# As users give it. sides.py has the table.
+Range: TypeAlias = Sequence[float | None]
+Domain: TypeAlias = Union[
+    "Box", Literal["simplex"], Sequence[Numbers | Range | None], Mapping[str, Range], HasArray, None
+]
 BoxJson: TypeAlias = str | list[list[float | None]] | None
 
 
@@ -33,26 +39,23 @@ class Box:
     strict: bool = False
 
     @staticmethod
-    def of(domain: Domain | str, inputs: int) -> "Box":
-        """Read a user's `domain`: None for everywhere, (lo, hi), or "simplex"."""
+    def of(domain: Domain | str, inputs: int, names: Sequence[str] | None = None) -> "Box":
+        """Read a user's `domain`: None for everywhere, "simplex", or its sides, which may go by the inputs' `names`."""
         if domain is None:
             return Box(np.full(inputs, -np.inf), np.full(inputs, np.inf))
         if isinstance(domain, str) and domain in ("simplex", "strict simplex"):
             return Box(np.zeros(inputs), np.ones(inputs), simplex=True, strict=domain != "simplex")
         if isinstance(domain, Box) and len(domain.lo) == inputs:
             return domain
-        try:
-            sides = [real(side, "domain") for side in domain]  # type: ignore[union-attr]
-            lo, hi = (np.broadcast_to(side, inputs).astype(np.float64) for side in sides)
-        except (TypeError, ValueError):
-            raise Error(
-                f'domain must be "simplex" or (lo, hi), each a number or {inputs} numbers; got {show(domain)}'
-            ) from None
+        lo, hi = read_sides(domain, inputs, names)
         empty = ~((lo <= hi) & (lo < np.inf) & (hi > -np.inf))
         if empty.any():
             j = empty.argmax()
             raise Error(f"the domain is empty: input {j} has lo = {lo[j]:g} and hi = {hi[j]:g}")
         return Box(lo, hi)
+
+    def __reduce__(self) -> tuple[type["Box"], tuple[Array, Array, bool, bool]]:
+        return Box, (self.lo, self.hi, self.simplex, self.strict)  # Without what is cached.
 
     @property
     def everywhere(self) -> bool:
@@ -120,22 +123,40 @@ class Box:
                 hi = hi.astype(np.float32).astype(np.float64)
         return replace(self, lo=lo, hi=hi)
 
+    @property
+    def sum_slack(self) -> float:
+        """How far from 1 the inputs of a point on the simplex may sum to."""
+        return SLACK * len(self.lo)
+
+    @functools.cached_property
+    def _fences(self) -> dict[np.dtype, Fence]:
+        """The accepted sides, for each type of points that has come."""
+        return {}
+
     def require(self, points: Array, first: int = 0) -> None:
-        """Refuse points outside the box. `first` is the number of the first point."""
-        accepted = self.with_slack(points.dtype)
-        outside = (points < accepted.lo) | (points > accepted.hi)
-        if outside.any():
-            i, j = np.argwhere(outside)[0]
+        """Refuse one point, or (n, inputs) points, outside the box. `first` is the number of the first point."""
+        fence = self._fences.get(points.dtype)
+        if fence is None:
+            accepted = self.with_slack(points.dtype)
+            fence = self._fences[points.dtype] = Fence(accepted.lo, accepted.hi)
+        if fence.is_crossed(points):
+            points = np.atleast_2d(points)
+            i, j = np.argwhere((points < fence.lo) | (points > fence.hi))[0]
             raise Error(
                 f"point {first + i} is outside the domain: input {j} is {points[i, j]:.10g}, not in "
-                f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile with a wider domain, or none"
+                f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile or prune the source with a wider domain, or none"
             )
         if self.strict:
-            off = abs(points.sum(axis=1, dtype=float) - 1) > SLACK * len(self.lo)
-            if off.any():
+            off = abs(points.dot(self._ones) - 1) > self.sum_slack
+            if np.count_nonzero(off):
                 raise Error(
                     f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
                 )
+
+    @functools.cached_property
+    def _ones(self) -> Array:
+        """A product with these is the quickest sum along short rows."""
+        return np.ones(len(self.lo))
 
     def to_json(self) -> BoxJson:
         """None for everywhere, a word for the simplex, or [lo, hi] with None for an open side."""
@@ -150,7 +171,7 @@ class Box:
         if not isinstance(data, list):
             return Box.of(data, inputs)
         sides = [[far if end is None else end for end in side] for side, far in zip(data, (-np.inf, np.inf))]
-        return Box.of(sides, inputs)
+        return Box.of(tuple(sides), inputs)
 
 
 def _slack(side: Array, width: Array) -> Array:

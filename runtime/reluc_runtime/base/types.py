@@ -1,7 +1,7 @@
 """The names of the types that pass between the parts, and between reluc and its users."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,4 +42,6 @@ SameTensor = TypeVar("SameTensor", bound=TorchTensor)
 # Numbers as users give them. Unlike numpy's ArrayLike, this leaves out text.
 _Vector: TypeAlias = float | HasArray | Sequence[float | HasArray]
 Numbers: TypeAlias = _Vector | Sequence[_Vector | Sequence[_Vector]]
+# Points may also have named columns: a frame, an Arrow table, or a dict of numbers or of columns.
+Points: TypeAlias = Numbers | Mapping[str, _Vector]
 PrecisionLike: TypeAlias = Precision | type[float] | type[np.floating] | np.dtype | TorchType

@@ -14,7 +14,7 @@ import onnx
 from reluc_models.envelope import Envelope
 from reluc_models.io.onnx.importer import from_model
 from reluc_runtime.base.arguments import whole
-from reluc_runtime.base.errors import Error, one_line
+from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.optional import require
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def from_torch(module: "torch.nn.Module", input_shape: Shape | Sequence[Shape] |
     Args:
         module: A module that torch can export to ONNX, with the operators that docs/formats.md lists.
         input_shape: The shape of its input, without the batch axis. For several inputs, give a list of shapes; they
-            are joined in order. A module from `Envelope.to_torch` needs none.
+            are joined in order. A module from `to_torch` needs none, and keeps its names and its domain.
 
     >>> import torch
     >>> f = reluc.from_torch(torch.nn.MaxPool1d(2), input_shape=(1, 4))
@@ -48,6 +48,7 @@ def from_torch(module: "torch.nn.Module", input_shape: Shape | Sequence[Shape] |
         raise Error(f"expected a torch.nn.Module; got {type(module).__name__}")
     if hasattr(module, "to_envelope"):
         return module.to_envelope()
+    _refuse_inner_domains(module)
     require("onnxscript", "from_torch")
     shapes = _input_shapes(input_shape)
     module = copy.deepcopy(module).cpu().eval()
@@ -56,6 +57,18 @@ def from_torch(module: "torch.nn.Module", input_shape: Shape | Sequence[Shape] |
     f = from_model(model)
     _require_same(f, points, results)
     return f
+
+
+def _refuse_inner_domains(module: "torch.nn.Module") -> None:
+    """ONNX would not say that a part holds only on a domain, and the result would claim to hold everywhere."""
+    from reluc_runtime.modules import PointsModule
+
+    for name, part in module.named_modules():
+        if isinstance(part, PointsModule) and part.domain is not None:
+            raise Error(
+                f"the module's part {show(name)} holds only on a domain; convert the parts one by one, "
+                "and compose them with .of"
+            )
 
 
 def _input_shapes(given: Shape | Sequence[Shape] | None) -> list[list[int]]:
