@@ -7,14 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from reluc_runtime.base.actions import NO_WINNER
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.numpy import NumpyOps, SparseOps
 from reluc_runtime.staged.ops import VALUE, WINNER, Result, Want
 from reluc_runtime.staged.stages import Stages
-
-NO_WINNER = -1  # Of a value that is NaN.
 
 BATCH_VALUES = 1 << 18  # So many stay in the cache.
 MOST_BATCH_VALUES = 64 * BATCH_VALUES
