@@ -18,7 +18,7 @@ from reluc_models.envelope import Envelope, align
 from reluc_models.io.files import replacing
 from reluc_runtime.base.box import Domain
 from reluc_runtime.base.errors import Error, choose, show
-from reluc_runtime.base.types import Numbers, PathLike
+from reluc_runtime.base.types import PathLike, Points
 
 Kind = Literal["line", "cells", "contours", "error", "surface", "rate", "tree", "widths"]
 
@@ -38,7 +38,7 @@ def plot(
     domain: Domain = None,
     target: TrueFunction | None = None,
     inputs: Inputs = None,
-    at: Numbers | None = None,
+    at: Points | None = None,
 ) -> Figure:
     """Draw an envelope or a network, or several side by side. Returns the matplotlib figure.
 
@@ -52,7 +52,7 @@ def plot(
             with open sides closed at about 1.
         target: The function that `f` stands for. It maps points of shape (n, d) to values of shape (n,).
         inputs: The one or two inputs that vary, by name or position. By default they are the first.
-        at: A point, of shape (d,), at which the other inputs stay. By default it is the centre of the box.
+        at: A point, of shape (d,) or by name, at which the other inputs stay. By default it is the centre of the box.
 
     >>> figure = reluc.plot(reluc.parse("max(x, y, z)"), "f.png", inputs="y", at=[0, 0, 0.5])
     >>> print(figure.axes[0].get_title())

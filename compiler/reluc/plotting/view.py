@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from reluc.network import Network
 from reluc_models.envelope import Envelope
 from reluc_runtime.base.arguments import finite, real
-from reluc_runtime.base.box import Box, Domain
+from reluc_runtime.base.box import Box, Domain, intersection
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.base.labels import by_name
+from reluc_runtime.base.types import Array, Numbers, Points
 
 Subject: TypeAlias = Envelope | Network
 Inputs: TypeAlias = int | str | Sequence[int | str] | Array | None  # By position or by name.
@@ -42,15 +43,15 @@ class View:
         *,
         domain: Domain,
         inputs: Inputs,
-        at: Numbers | None,
+        at: Points | None,
         target: TrueFunction | None,
     ) -> "View":
         """Read the arguments of `plot`, for a picture in which so many inputs vary. None allows one or two."""
         f = envelope_of(subject)
-        box = _known_box(subject) if domain is None else Box.of(domain, f.inputs)
+        box = _known_box(subject) if domain is None else Box.of(domain, f.inputs, f.named_inputs)
         box = box.within(1.0)
         varying = _varying(f.input_names, inputs, dimensions)
-        point = (box.lo + box.hi) / 2 if at is None else finite(at, "at")
+        point = (box.lo + box.hi) / 2 if at is None else finite(by_name(at, f.named_inputs, f.inputs), "at")
         if point.shape != (f.inputs,):
             raise Error(f"at must give all {f.inputs} inputs; got shape {point.shape}")
         return View(box=box, varying=varying, at=point, names=f.input_names, target=target)
@@ -90,10 +91,14 @@ class View:
 
 
 def _known_box(subject: Subject) -> Box:
-    """A network's domain, or else where the envelope's error bound holds."""
+    """A network's domain, or else where the envelope and its error bound hold."""
     if isinstance(subject, Network) and not subject.domain.everywhere:
         return subject.domain
-    return envelope_of(subject).budget.box
+    f = envelope_of(subject)
+    if f.domain is None:
+        return f.budget.box
+    both = intersection([f.domain, f.budget.box])
+    return f.domain if both.empty else both
 
 
 def _varying(names: list[str], inputs: Inputs, dimensions: int | None) -> list[int]:
