@@ -1,4 +1,4 @@
-"""Sorting names, and finding them as users type them."""
+"""Sorting names, finding them as users type them, and printing them safely."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -48,3 +48,12 @@ def positions(names: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
                 raise Error(f"there is no {show(name)} among {show(list(names))}")
             found.append(position)
     return list(dict.fromkeys(found))
+
+
+def printable(text: str) -> str:
+    """Text in which a name from a user's file cannot act on the terminal: control characters are spelled out."""
+    return "".join(character if _is_harmless(character) else repr(character).strip("'") for character in text)
+
+
+def _is_harmless(character: str) -> bool:
+    return character.isprintable() or character == "\n"

@@ -19,6 +19,7 @@ from reluc.cli.options import (
 )
 from reluc.cli.output import answer
 from reluc.options import Form, Target
+from reluc_models.io.suffixes import require_onnx_name, require_property_name, without_gzip
 from reluc_runtime.base.errors import CheckFailed, Error, choose
 from reluc_runtime.base.progress import working
 
@@ -77,6 +78,11 @@ def compile(
     from reluc_models.io.files import refuse_overwrite, replacing
 
     refuse_overwrite(output, source, vnnlib)
+    require_onnx_name(output)
+    if property_output and vnnlib is None:
+        raise Error("--property-output needs --property, the property to fold into the network")
+    if property_output:
+        require_property_name(property_output)
     with working("compiling"):
         f = source_options.read(source)
         if vnnlib is None:
@@ -84,7 +90,7 @@ def compile(
         else:
             if network_options.domain is not None:
                 raise Error("--property takes the domain from the property's input box; leave --domain out")
-            property_output = property_output or os.path.splitext(output)[0] + ".vnnlib"
+            property_output = property_output or os.path.splitext(without_gzip(output))[0] + ".vnnlib"
             refuse_overwrite(property_output, source, vnnlib, output)
             folded = reluc.read_property(vnnlib, f)
             net = network_options.compile(folded.envelope, folded.domain)

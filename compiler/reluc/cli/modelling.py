@@ -7,6 +7,7 @@ from typer import Argument, Option
 import reluc
 from reluc.cli.options import AsJson, SourceOptions, parse_domain
 from reluc.cli.output import answer
+from reluc_models.io.suffixes import PICTURES, chosen_suffix, suffix_of
 from reluc_models.names import positions
 from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.progress import working
@@ -16,7 +17,7 @@ def fit(
     *,
     data: Annotated[str, Argument(help="A table with a header, and an observation in each row.")],
     target: Annotated[str, Option(help="The column to predict.")],
-    output: Annotated[str | None, Option("--output", "-o", help="The .json or .onnx file to write.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", help="The .json, .onnx or table file to write.")] = None,
     inputs: Annotated[
         list[str] | None, Option(help="The columns to predict from; by default all with numbers.")
     ] = None,
@@ -33,6 +34,7 @@ def fit(
     from reluc_models.io.tables.observations import read_observations
 
     if output:
+        _require_format_that_holds(output, shape, smooth)
         refuse_overwrite(output, data)
     with working("fitting"):
         from reluc_models.fitting.fit import Shape  # Loading scipy is part of the wait.
@@ -41,12 +43,24 @@ def fit(
         monotone = _directions(input_names, increasing, decreasing)
         f = reluc.fit(X, y, pieces, choose("shape", shape, get_args(Shape)), smooth, seed, monotone=monotone)
         f = f.named(input_names, [target_name])
-        if output and output.lower().endswith(".onnx"):
+        if output and suffix_of(output) == ".onnx":
             reluc.export(f, output, form="fast" if smooth else "relu")  # No ReLU network equals a log-sum-exp.
         elif output:
             f.save(output)
     text = f"{'model':<16}{target_name} from {', '.join(input_names)}\n{f.record}"
     answer(text, {"inputs": input_names, "target": target_name, **vars(f.record)}, as_json)
+
+
+def _require_format_that_holds(output: str, shape: str, smooth: bool) -> None:
+    """Asked before the fit, which may be long, and would be lost."""
+    from reluc_models.io.saving import SUFFIXES, no_table_error
+
+    if chosen_suffix(output, "a fitted model", [*SUFFIXES, ".onnx"]) in (".json", ".onnx"):
+        return
+    if smooth:
+        raise no_table_error(output, "a smooth model")
+    if shape == "difference":
+        raise no_table_error(output, "a difference of two maxima")
 
 
 def _directions(names: list[str], increasing: list[str] | None, decreasing: list[str] | None) -> dict[int, int]:
@@ -72,6 +86,7 @@ def plot(
     """Draw envelopes, or their networks."""
     from reluc_models.io.files import refuse_overwrite
 
+    choose("the picture's suffix", suffix_of(output), PICTURES)
     refuse_overwrite(output, *sources, target)
     point = None if at is None else _parse_point(at)
     with working("drawing"):

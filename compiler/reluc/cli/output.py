@@ -4,14 +4,7 @@ import json
 import sys
 from collections.abc import Mapping
 
-
-def printable(text: str) -> str:
-    """Text in which a name from a user's file cannot act on the terminal: control characters are spelled out."""
-    return "".join(character if _is_harmless(character) else repr(character).strip("'") for character in text)
-
-
-def _is_harmless(character: str) -> bool:
-    return character.isprintable() or character == "\n"
+from reluc_models.names import printable
 
 
 def answer(text: object, data: Mapping[str, object], as_json: bool) -> None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import reluc
 from reluc.cli.options import AsJson, Gradient, ModelOrSource, SourceOptions, Winner
+from reluc_models.io.suffixes import TABLES, chosen_suffix
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
 
@@ -17,7 +18,10 @@ def run(
     *,
     model: ModelOrSource,
     points: Annotated[str, Argument(help="A table with a point in each row. Its columns are matched by name.")],
-    output: Annotated[str | None, Option("--output", "-o", help="The file to write, if not stdout.")] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", help="The .csv, .tsv, .json, .parquet or .npy file to write, if not stdout."),
+    ] = None,
     winner: Winner = False,
     action: Annotated[bool, Option("--action", help="Also give the winning piece's action.")] = False,
     gradient: Gradient = False,
@@ -25,14 +29,17 @@ def run(
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Evaluate a model at points, and write the results as CSV."""
+    """Evaluate a model at points, and write the results as CSV, or as the output's suffix says."""
     from reluc.cli.scoring import Extras, score
-    from reluc.cli.tables import write_csv, write_json
     from reluc_models.io.detection import is_onnx
     from reluc_models.io.files import refuse_overwrite
+    from reluc_models.io.tables.writing import WRITERS
     from reluc_runtime.devices import Device
 
-    extras = Extras(winner=winner, action=action, gradient=gradient)
+    suffix = _results_suffix(output or "", as_json)
+    if output:
+        refuse_overwrite(output, model, points)
+    extras = Extras(winner=winner, action=action, gradient=gradient, takes_text=suffix != ".npy")
     rows_go_to_terminal = not output and sys.stdout.isatty()  # There they would mix with the progress line.
     with contextlib.nullcontext() if rows_go_to_terminal else working("scoring"):
         if is_onnx(model) and not source_options.change_the_function:
@@ -42,11 +49,14 @@ def run(
             blocks = score(source_options.read(model), points, extras)  # Reading has selected the outputs.
         else:
             raise Error("--device needs an ONNX file; compile the source first")
-        if output:
-            refuse_overwrite(output, model, points)
-        write = write_json if as_json else write_csv
         with _destination(output) as file:
-            write(blocks, file)
+            WRITERS[suffix](blocks, file)
+
+
+def _results_suffix(output: str, as_json: bool) -> str:
+    if as_json:
+        return chosen_suffix(output, "the results of --json", [".json"])
+    return chosen_suffix(output, "results", [*TABLES, ".json"])
 
 
 @contextlib.contextmanager

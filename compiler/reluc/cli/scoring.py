@@ -1,12 +1,14 @@
 """Running a model on a table of points, a block of rows at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
-from reluc.cli.tables import Block, Column
+from reluc_models.io.tables.opening import open_table
 from reluc_models.io.tables.table import Table
+from reluc_models.io.tables.writing import Block, Column
 from reluc_models.names import find, positions
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
@@ -28,28 +30,62 @@ class Extras(NamedTuple):
     winner: bool  # In a policy, the action comes with it.
     action: bool
     gradient: bool
+    takes_text: bool  # Whether the file of results can hold actions.
+
+
+class _Refusal(NamedTuple):
+    row: int
+    reason: str
 
 
 def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None = None) -> Iterator[Block]:
     """The results at the points in a table, for the outputs that `select` names, or else for all."""
     if extras.action and not f.actions:
         raise Error("the model has no actions; a policy has them, and so has its fast form with a winner output")
-    table = Table(path, one_column=f.inputs == 1)
+    if f.actions and (extras.action or extras.winner) and not extras.takes_text:
+        raise Error("a .npy array holds only numbers, and a policy's actions are text; write .csv or .parquet")
+    table = open_table(path, one_column=f.inputs == 1)
     columns = _input_columns(table, f.inputs, f.named_inputs)
     outputs = _chosen_outputs(f, select)
     values_per_point = f.size * f.inputs if extras.gradient else f.size
-    done = 0
-    for points, _ in table.blocks(columns, finite=False):
-        if isinstance(f, Model):
-            f.domain.require(points, done)  # The model would refuse too, but would not count from the table's top.
-        done += len(points)
+    for points, _, row_number in table.blocks(columns, finite=False):
         for rows in batches(len(points), BLOCK_VALUES // values_per_point):
-            yield _results(f, points[rows], outputs, extras)
+            try:
+                block = _results(f, points[rows], outputs, extras)
+            except Error:
+                refusal = _first_refusal(f, points[rows])
+                if refusal is None:
+                    raise
+                raise Error(f"{path}: row {row_number(rows.start + refusal.row)}: {refusal.reason}") from None
+            yield block
+
+
+def _first_refusal(f: Function, points: Array) -> _Refusal | None:
+    """The first point that the model refuses, by bisection. Its own message would count from the top of a batch."""
+    first = 0
+    stop = len(points)
+    while stop - first > 1:
+        middle = (first + stop) // 2
+        if _reason_to_refuse(f, points[first:middle]):
+            stop = middle
+        else:
+            first = middle
+    reason = _reason_to_refuse(f, points[first:stop])
+    return _Refusal(first, re.sub(r"\bpoint 0\b", "the point", reason)) if reason else None
+
+
+def _reason_to_refuse(f: Function, points: Array) -> str | None:
+    try:
+        f(points)
+    except Error as cause:
+        return str(cause)
+    return None
 
 
 def _input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> list[int]:
     """The table's column for each input: by name where both sides have names, else by position."""
     if not table.names:
+        _refuse_names_in_title(table, names or [])
         return _columns_by_position(table, inputs)
     matches = [find(table.names, name) for name in names or default_names("x", inputs)]
     columns = [column for column in matches if column is not None]
@@ -62,6 +98,18 @@ def _input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> li
         f"{table.path}: no column is named {show(unmatched)}. "
         f"The model's inputs are {show(names)}, and the columns are {show(table.names)}"
     )
+
+
+def _refuse_names_in_title(table: Table, names: Sequence[str]) -> None:
+    """A header that does not fit its rows, such as `# y x` above `1,2`, was taken for a title. It still has a say."""
+    words = re.split(r"""[\s,;|#"']+""", table.title.casefold())
+    wanted = [name.casefold() for name in names]
+    listed = list(dict.fromkeys(word for word in words if word in wanted))
+    if listed != wanted and len(listed) == len(wanted):
+        raise Error(
+            f"{table.path}: the line {show(table.title)} has the inputs {show(names)} in another order, but does not "
+            "fit the rows as a header; give it one name for each column, with the rows' delimiter between them"
+        )
 
 
 def _columns_by_position(table: Table, inputs: int) -> list[int]:

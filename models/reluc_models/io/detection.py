@@ -4,14 +4,14 @@ import os
 import re
 from pathlib import Path
 
-from reluc_models.io.files import reading
+from reluc_models.io.files import NPY_START, PARQUET_START, ZIP_START, open_content, reading
+from reluc_models.io.suffixes import suffix_of
 from reluc_models.io.words import Format
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import PathLike
+from reluc_runtime.base.unpacking import HEAD_BYTES
 
-HEAD_BYTES = 1 << 16
 PICKLE_START = b"\x80"
-ZIP_START = b"PK\x03\x04"
 ONNX_START = b"\x08"  # The tag of a model's first field, its IR version.
 PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".ckpt")
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -41,13 +41,17 @@ def detect(path: PathLike) -> Format:
     """A file's format, from its content. Text that is nothing else is taken for a table."""
     if Path(path).is_fifo() or Path(path).is_char_device():
         raise Error("a pipe can be read only once, so its format cannot be detected; name the format")
-    with open(path, "rb") as file:
+    with open_content(path) as file:
         head = file.read(HEAD_BYTES)
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path)
     return _binary_format(head, suffix) or _text_format(head, suffix) or _table_format(path)
 
 
 def _binary_format(head: bytes, suffix: str) -> Format | None:
+    if head.startswith(PARQUET_START):
+        return "parquet"
+    if head.startswith(NPY_START):
+        return "npy"
     if suffix in PICKLE_SUFFIXES or head.startswith(PICKLE_START):
         raise Error("a pickle can run code, so reluc does not open one; load the module, and use reluc.from_torch")
     if head.startswith(ZIP_START):

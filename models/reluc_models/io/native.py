@@ -1,6 +1,6 @@
 """Writing reluc's own JSON, which docs/formats.md describes.
 
-`Envelope.save` calls this module, so it cannot import `Envelope`. The reader can, and is in saved.py.
+`Envelope.save` leads here, so it cannot import `Envelope`. The reader can, and is in saved.py.
 """
 
 import json

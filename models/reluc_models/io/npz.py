@@ -7,7 +7,9 @@ import numpy as np
 
 from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
+from reluc_models.io.files import on_disk, open_content
 from reluc_models.io.options import Options
+from reluc_models.io.words import NPZ_INPUTS, NPZ_OUTPUTS
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
@@ -17,7 +19,8 @@ LAW = ("H", "h", "offsets", "F", "g")
 
 
 def read(path: PathLike, options: Options) -> Envelope:
-    arrays = _load(path)
+    with open_content(path) as file, on_disk(path, file) as stored:
+        arrays = _load(stored)
     return _pieces(arrays, options) if "A" in arrays else _law(arrays, options)
 
 
@@ -38,13 +41,16 @@ def _wanted(found: list[str]) -> list[str]:
     if all(name in found for name in LAW):
         return list(LAW)
     if "A" in found and "b" in found:
-        return ["A", "b", "groups"] if "groups" in found else ["A", "b"]
+        return [name for name in ("A", "b", "groups", NPZ_INPUTS, NPZ_OUTPUTS) if name in found]
     raise Error(f"expected the arrays A and b, or H, h, offsets, F and g; found {show(found)}")
 
 
 def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
     options.refuse_feasibility()
-    return options.bounded(extreme_affine(options.sign, arrays["A"], arrays["b"], arrays.get("groups")))
+    options.refuse_min_of_one_group(arrays.get("groups"))
+    f = options.bounded(extreme_affine(options.sign, arrays["A"], arrays["b"], arrays.get("groups")))
+    inputs, outputs = (arrays[name].tolist() if name in arrays else None for name in (NPZ_INPUTS, NPZ_OUTPUTS))
+    return f.named(inputs, outputs)
 
 
 def _law(arrays: dict[str, Array], options: Options) -> Envelope:

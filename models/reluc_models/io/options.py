@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from reluc_models.envelope import Envelope, elementwise
 from reluc_models.expr.algebra import MAX, MIN
 from reluc_models.io.words import Combine
 from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,11 @@ class Options:
         """For everything but a law."""
         if self.feasibility:
             raise Error("only a piecewise-affine law has a feasibility output")
+
+    def refuse_min_of_one_group(self, groups: Array | None) -> None:
+        """One group is how a min is saved. "min" takes the max within each group, so it would turn that into a max."""
+        if self.combine == "min" and groups is not None and groups.size > 1 and len(np.unique(groups)) == 1:
+            raise Error('all its pieces are in one group, so it is already their min; leave combine="min" out')
 
     def bounded(self, f: Envelope) -> Envelope:
         """`f` with the bound as one more piece, numbered after all the others."""

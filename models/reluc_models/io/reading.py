@@ -31,6 +31,8 @@ class Reader(NamedTuple):
 
 FORMATS: dict[Format, Reader] = {
     "csv": Reader("reluc_models.io.tables.pieces", takes_options=True),
+    "parquet": Reader("reluc_models.io.tables.pieces", takes_options=True),
+    "npy": Reader("reluc_models.io.tables.pieces", takes_options=True),
     "npz": Reader("reluc_models.io.npz", takes_options=True, takes_feasibility=True),
     "json": Reader("reluc_models.io.saved"),
     "formula": Reader("reluc_models.io.formula"),

@@ -21,6 +21,7 @@ from reluc_models.expr import algebra
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array, PathLike
+from reluc_runtime.base.unpacking import read_bytes
 
 MOST_ENTRIES = 1 << 26
 
@@ -91,8 +92,7 @@ def _parse(path: PathLike) -> _Policy:
     parser.CharacterDataHandler = policy.text.append
     parser.StartDoctypeDeclHandler = _refuse_doctype
     try:
-        with open(path, "rb") as file:  # As bytes, since the file names its own encoding.
-            parser.Parse(file.read().lstrip(), True)
+        parser.Parse(read_bytes(path).lstrip(), True)  # As bytes, since the file names its own encoding.
     except KeyError as missing:
         raise Error(f"line {parser.CurrentLineNumber}: the attribute {missing} is missing") from None
     except (expat.ExpatError, ValueError, LookupError) as cause:

@@ -1,13 +1,20 @@
+import gzip
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
+import reluc
 from support.samples import EXAMPLES
 
 
@@ -107,3 +114,75 @@ def test_every_command_that_reads_a_source_takes_its_options(cli, args):
     assert "bound is inf" in cli(*args, "--bound", "inf")[2]
     assert "there is no 'z'" in cli(*args, "--select", "z")[2]
     assert "only a piecewise-affine law" in cli(*args, "--feasibility")[2]
+
+
+@pytest.mark.parametrize("model", ["p.json", "p.onnx"])
+def test_run_names_the_row_that_is_outside_the_domain(cli, monkeypatch, model):
+    monkeypatch.setattr("reluc_models.io.tables.text.BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr("reluc.cli.scoring.BLOCK_VALUES", 32)
+    pruned = reluc.parse("max(x, 2*x - 10, -x)").prune((0, 1))
+    pruned.save("p.json")
+    reluc.export(pruned, "p.onnx")
+    Path("p.csv").write_text("x\n" + "0.5\n\n" * 400 + "100\n0.5\n200\n")
+    np.save("p.npy", [0.5] * 40 + [100, 200])
+    assert "p.csv: row 802: the point is outside the domain" in cli("run", model, "p.csv", "-o", "out.csv")[2]
+    assert "p.npy: row 41: the point is outside the domain" in cli("run", model, "p.npy", "-o", "out.csv")[2]
+    assert not [name for name in os.listdir() if name.startswith((".", "out"))]
+
+
+@pytest.mark.parametrize("header", ["a,b", "y,z", "# a,b", "# y x", "y;x", "y|x"])
+def test_a_header_with_other_names_is_never_used_by_position(cli, header):
+    Path("p.csv").write_text(f"{header}\n1,2\n3,4\n")
+    assert cli("run", "x + 100*y", "p.csv")[:2] == (2, "")
+
+
+READ_RESULTS = {
+    "out": lambda: np.loadtxt("out", delimiter=",", skiprows=1),
+    "out.TSV": lambda: np.loadtxt("out.TSV", delimiter="\t", skiprows=1),
+    "out.csv.gz": lambda: np.loadtxt("out.csv.gz", delimiter=",", skiprows=1),
+    "out.json": lambda: json.loads(Path("out.json").read_text())["rows"],
+    "out.npy": lambda: np.load("out.npy"),
+    "out.npy.GZ": lambda: np.load(io.BytesIO(gzip.decompress(Path("out.npy.GZ").read_bytes()))),
+    "out.parquet": lambda: np.column_stack(parquet.read_table("out.parquet", columns=["y", "winner"]).columns),
+}
+
+
+@pytest.mark.parametrize("name", READ_RESULTS)
+def test_run_writes_what_the_suffix_says(cli, monkeypatch, rng, name):
+    monkeypatch.setattr("reluc.cli.scoring.BLOCK_VALUES", 7)
+    x, y = rng.normal(size=(2, 30))
+    parquet.write_table(pa.table({"Y": y, "id": ["a"] * 30, "x": x}), "p.parquet")
+    assert cli("run", "max(x, 2*y)", "p.parquet", "--winner", "-o", name) == (0, "", "")
+    np.testing.assert_array_equal(READ_RESULTS[name](), np.c_[np.maximum(x, 2 * y), 2 * y > x])
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["compile", "missing", "-o", "f.JSON"], "end the name in .onnx"),
+        (["compile", "missing", "-o", "f.csv.gz"], "end the name in .onnx"),
+        (["compile", "missing", "-o", "f.onnx", "--property", "p", "--property-output", "p.json"], "in .vnnlib"),
+        (["compile", "missing", "-o", "f.onnx", "--property-output", "p.vnnlib"], "needs --property"),
+        (["run", "missing", "missing", "-o", "out.xlsx"], "Excel"),
+        (["run", "missing", "missing", "-o", "out.npz"], "end the name in .csv"),
+        (["run", "missing", "missing", "-o", "out.csv", "--json"], "end the name in .json"),
+        (["fit", "missing", "--target", "t", "-o", "f.png"], "end the name in .json"),
+        (["fit", "missing", "--target", "t", "-o", "f.csv", "--smooth"], "save it as .json"),
+        (["fit", "missing", "--target", "t", "-o", "f.npz", "--shape", "difference"], "save it as .json"),
+        (["plot", "missing", "-o", "f.csv"], "suffix must be"),
+    ],
+)
+def test_a_wrong_suffix_is_refused_before_anything_is_read(cli, args, cause):
+    assert cause in cli(*args)[2]
+    assert sorted(os.listdir()) == ["pieces.csv", "points.csv"]
+
+
+@pytest.mark.parametrize(("data", "target"), [("d.parquet", "t"), ("d.npy", "x1")])
+def test_a_concave_fit_from_a_typed_table_to_a_table_of_pieces(cli, data, target):
+    x = np.linspace(-1, 1, 41)
+    parquet.write_table(pa.table({"t": -abs(x), "a": x}), "d.parquet")
+    np.save("d.npy", np.c_[x, -abs(x)])
+    with warnings.catch_warnings(action="always"):
+        status, _, err = cli("fit", data, "--target", target, "--shape", "concave", "--pieces", 2, "-o", "f.csv")
+    assert (status, "does not keep the output's name" in err) == (0, True)
+    np.testing.assert_allclose(reluc.read("f.csv")(x[:, None]), -abs(x), atol=1e-3)

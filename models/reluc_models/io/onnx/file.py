@@ -9,13 +9,14 @@ from onnx import numpy_helper
 
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
+from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 
 
 def open_model(path: PathLike) -> onnx.ModelProto:
     """The model, without its external data."""
     try:
-        model = onnx.load_model_from_string(Path(path).read_bytes())
+        model = onnx.load_model_from_string(read_bytes(path))
     except DecodeError:
         raise Error("not a whole ONNX model: the file is truncated or damaged") from None
     if not (model.opset_import and model.graph.output and data_inputs(model)):

@@ -40,16 +40,24 @@ class Block:
         return columns if is_row.all() else [cells.filter(is_row) for cells in columns]
 
     def fault(self, row: int, column: int | None, problem: str) -> Error:
-        """An error about one cell, or about a whole row. Arrow keeps no line numbers, so the text is split again."""
+        """An error about one cell, or about a whole row."""
         layout = self.layout
-        rows_from_there = itertools.islice(split_rows(self.text, layout.delimiter), row, None)
-        found = next(rows_from_there, Row(row, []))
+        found = self._find(row)
         number = self.lines_before + found.number
         if column is None or len(found.cells) != layout.row_length:
             return Error(f"row {number} {problem}")
         name = show(layout.names[column]) if layout.names else column + 1
         cell = found.cells[layout.places[column]]
         return Error(f"row {number}, column {name}: {show(cell)} {problem}")
+
+    def row_number(self, row: int) -> int:
+        """What messages call a row: its line in the file."""
+        return self.lines_before + self._find(row).number
+
+    def _find(self, row: int) -> Row:
+        """Arrow keeps no line numbers, so the text is split again."""
+        rows_from_there = itertools.islice(split_rows(self.text, self.layout.delimiter), row, None)
+        return next(rows_from_there, Row(row, []))
 
     def _split(self) -> list[pa.ChunkedArray]:
         """The cells at each place."""

@@ -48,10 +48,6 @@ class Layout:
     is_numeric: list[bool]  # For each column, whether it has any number.
     doubtful_mark: str | None  # A point or a comma that may mark either decimals or thousands, for all that is known.
 
-    def is_note(self, column: int) -> bool:
-        """Whether a column holds remarks. Other text may be a misspelt group, so it is never passed over."""
-        return bool(self.names and NOTES.fullmatch(self.names[column]) and not self.is_numeric[column])
-
     def without_comments(self, text: str, lines_before: int) -> str:
         """Part of the table with its comments emptied, so that its lines keep their numbers."""
         if "#" not in text:
@@ -86,7 +82,7 @@ def find_layout(head: str, one_column: bool = False) -> Layout:
         raise Error("not a table of UTF-8 text")
     delimiter = ";" if one_column and ONE_COLUMN.fullmatch(head) else _delimiter(head)
     rows = list(split_rows(tidy(head, delimiter), delimiter))
-    data = _Data(_data_rows(rows), delimiter)
+    data = _with_rows_under_header(rows, _Data(_data_rows(rows, delimiter), delimiter))
     header = _header([row for row in rows if row.line < data.start], data)
 
     has_index = header is not None and header[data.first_used] in INDEX_NAMES
@@ -98,7 +94,7 @@ def find_layout(head: str, one_column: bool = False) -> Layout:
         places=places,
         empty_places=sorted(set(range(data.row_length)) - data.used - set(places)),
         has_index=has_index,
-        names=None if header is None else _distinct([header[place] for place in places]),
+        names=None if header is None else distinct([header[place] for place in places]),
         is_numeric=[data.has_number_at(place) for place in places],
         doubtful_mark=_doubtful_mark(data),
     )
@@ -140,13 +136,20 @@ def _delimiter(head: str) -> str:
 # Where the data starts
 
 
-def _data_rows(rows: list[Row]) -> list[Row]:
+def _data_rows(rows: list[Row], delimiter: str) -> list[Row]:
     """The rows that have numbers, less any at the top that are titles or a header."""
     uncommented = [row for row in rows if not COMMENT.match(row.cells[0])]
     numeric = [row for row in uncommented if _has_number(row.cells)]
     if not numeric:
         raise Error("the table has no rows of numbers" if rows else "the file is empty")
-    return _without_counting_header(_without_titles(numeric, uncommented))
+    data = _without_titles(numeric, uncommented)
+    # Between blanks, a title may have a word for each column by chance.
+    has_header = delimiter != BLANKS and any(_names_all(row, data[0]) for row in uncommented)
+    return data if has_header else _without_counting_header(data)
+
+
+def _names_all(row: Row, below: Row) -> bool:
+    return row.line < below.line and not _has_number(row.cells) and len(_filled(row.cells)) == len(below.cells)
 
 
 def _without_titles(numeric: list[Row], uncommented: list[Row]) -> list[Row]:
@@ -219,6 +222,18 @@ class _Heading(NamedTuple):
     is_comment: bool
 
 
+def _with_rows_under_header(rows: list[Row], data: _Data) -> _Data:
+    """Under a header, a row such as `a,,` has no number but is no title. It is data whose cells are empty."""
+    above = [_as_heading(row, data) for row in rows if row.line < data.start]
+    under: list[Row] = []
+    for heading in reversed(above):
+        if _can_be_header(heading, data):
+            return _Data(under + data.rows, data.delimiter)
+        if not heading.is_comment and len(heading.row.cells) == data.row_length:
+            under.insert(0, heading.row)
+    return data
+
+
 def _header(above: list[Row], data: _Data) -> list[str] | None:
     """The name at each place, from the lowest row above the data that can be its header. Other rows are titles."""
     headings = [_as_heading(row, data) for row in above]
@@ -262,8 +277,15 @@ def _refuse_misfit(lowest: _Heading, data: _Data) -> None:
     count = len(_filled(lowest.names))
     # Between blanks, any title has several cells. There, only one with no gap below it is taken for a header.
     is_set_apart = data.delimiter == BLANKS and lowest.row.line + 1 != data.start
-    if count > 1 and not lowest.is_comment and not is_set_apart:
-        raise Error(f"row {lowest.row.number} names {count} columns, but row {data.start + 1} has {len(data.used)}")
+    if count <= 1 or lowest.is_comment or is_set_apart:
+        return
+    fitting = [row for row in data.rows if len(row.cells) == count != data.row_length]
+    if fitting:  # Then the header is right, and the first row is not.
+        raise Error(
+            f"row {data.start + 1} has {data.row_length} cells, "
+            f"but row {fitting[0].number} has {count}: the table is ragged"
+        )
+    raise Error(f"row {lowest.row.number} names {count} columns, but row {data.start + 1} has {len(data.used)}")
 
 
 def _refuse_two_headers(upper: _Heading, lower: _Heading, data: _Data) -> None:
@@ -282,7 +304,7 @@ def _column_places(data: _Data, header: list[str] | None, has_index: bool) -> li
     return sorted(data.used | _filled(header or []))  # A column with a name counts even while it is empty.
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     if len(set(names)) < len(names):
         raise Error(f"two columns are named {show(max(names, key=names.count))}")
     return names

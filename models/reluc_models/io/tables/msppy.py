@@ -3,7 +3,7 @@
 from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.io.options import Options
-from reluc_models.io.tables.table import Table
+from reluc_models.io.tables.opening import open_table
 from reluc_models.names import find
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import PathLike
@@ -11,15 +11,15 @@ from reluc_runtime.base.types import PathLike
 
 def is_msppy(path: PathLike) -> bool:
     """Whether a table has msppy's header, `,<the states>,rhs`."""
-    table = Table(path)
-    return table.layout.has_index and find(table.names or [], "rhs") is not None
+    table = open_table(path)
+    return table.has_index and find(table.names or [], "rhs") is not None
 
 
 def read(path: PathLike, options: Options) -> Envelope:
-    table = Table(path)
+    table = open_table(path)
     names = table.names or []
     rhs = find(names, "rhs")
-    states = [column for column in range(table.width) if column != rhs and not table.layout.is_note(column)]
+    states = [column for column in range(table.width) if column != rhs and not table.is_note(column)]
     if rhs is None or not states:
         raise Error("msppy's cuts have a header that names the states and rhs")
     options.require_combine()

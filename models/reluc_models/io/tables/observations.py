@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reluc_models.io.files import reading
-from reluc_models.io.tables.table import Table
-from reluc_models.names import positions
-from reluc_runtime.base.errors import Error
+from reluc_models.io.tables.opening import open_table
+from reluc_models.names import find, positions
+from reluc_runtime.base.errors import Error, show
+from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.types import Array, PathLike
 
 
@@ -19,11 +20,11 @@ class Observations(NamedTuple):
 
 def read_observations(path: PathLike, target: str, inputs: Sequence[str] | None) -> Observations:
     """The columns with these names. By default the inputs are all the other columns that hold numbers."""
-    table = Table(path)
-    names = table.names
+    table = open_table(path)
+    names = table.names or default_names("x", table.width)
     with reading(path):
-        if not names:
-            raise Error("the table needs a header that names its columns")
+        if not table.names and find(names, target) is None:
+            raise Error(f"the table needs a header that names its columns; without one, they are {show(names)}")
         target_column, *more_targets = positions(names, [target])
         numeric = [column for column in range(table.width) if table.is_numeric[column] and column != target_column]
         input_columns = positions(names, inputs) or numeric

@@ -2,7 +2,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reluc
-from reluc_models.io.tables import table
+from reluc_models.io.tables import text as text_table
 
 CLEAN = "x,y,intercept\n1.5,0,-1\n0,-2.25,0.5\n"
 
@@ -95,7 +95,28 @@ def test_a_group_column_gives_a_max_of_mins(read):
 
 
 def test_rows_are_numbered_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(table, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(text_table, "BLOCK_CHARACTERS", 50)
     assert read("x,b\n" + "1,2\n\n" * 300).pieces == 300
     with pytest.raises(reluc.Error, match="row 602"):
         read("x,b\n" + "1,2\n\n" * 300 + "1,?\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,b\n,0\n2,3\n", "row 2, column 'x': ''"),
+        ("x,y,b\n,0,1\n5,6,7\n", "row 2, column 'x': ''"),
+        ("name,x,b\nfirst,,\nsecond,1,2\n", "row 2, column 'x': ''"),
+        ("name,group,x,b\nfirst,up,,\nsecond,up,1,2\n", "row 2, column 'x': ''"),
+        ("x,b\nNA,\n1,2\n", "row 2, column 'x': 'NA'"),
+        ("x,b\n1\n2,3\n", "row 2 has 1 cells, but row 3 has 2"),
+        ("x b\n1 \n2 3\n", "row 2 has 1 cells, but row 3 has 2"),
+    ],
+)
+def test_a_gap_in_the_first_row_is_blamed_on_that_row(read, text, cause):
+    with pytest.raises(reluc.Error, match=cause):
+        read(text)
+
+
+def test_a_row_that_counts_is_data_under_a_header(read):
+    assert_array_equal(read("x,b\n0,1\n0.5,0.5\n")([[0], [3]]), [1, 2])
