@@ -576,15 +576,17 @@ class Envelope:
         return Trainable(self.node, self.metadata, functools.partial(_trained, self.inputs, self.metadata))
 
     def save(self, path: PathLike) -> None:
-        """Write the envelope to `path` as JSON, which `reluc.read` opens.
+        """Write the envelope to `path`, for `reluc.read` to open: as JSON, or in the format that the suffix names.
+
+        A .csv, .tsv, .parquet, .npy or .npz file holds a max, a min or a max of mins, with no domain, error or actions.
 
         >>> reluc.parse("max(x, y)").save("f.json")
         >>> reluc.read("f.json").pieces
         2
         """
-        from reluc_models.io import native
+        from reluc_models.io import native, saving
 
-        native.write(native.Stored(self.node, self.inputs, self.metadata, self.error), path)
+        saving.save(native.Stored(self.node, self.inputs, self.metadata, self.error), path)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """The graph's nodes, each with its `kind` and `size`, and an edge from each argument.
