@@ -11,6 +11,7 @@ from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
 from reluc_models.expr.algebra import matrix
 from reluc_models.io.files import read_text, reading, replacing
+from reluc_models.io.suffixes import require_property_name
 from reluc_models.io.vnnlib import CONSTANT, LOWER, UPPER, Comparison, Condition, Limits, Linear, parse_conditions
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
@@ -58,6 +59,7 @@ class Property:
 
         >>> Property(reluc.parse("1 - x"), (np.zeros(1), np.ones(1))).save("p.vnnlib")
         """
+        require_property_name(path)
         with replacing(path) as draft:
             draft.write_text(self.text())
 
