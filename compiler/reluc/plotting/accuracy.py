@@ -67,6 +67,6 @@ def _error_curves(envelopes: Sequence[Envelope], view: View) -> dict[str, Array]
     if (bounds > 0).all():
         curves["error bound"] = bounds
     if view.target is not None or not curves:  # With neither, this asks the user for a target.
-        points = np.random.default_rng(0).uniform(view.box.lo, view.box.hi, (RATE_POINTS, len(view.at)))
+        points = view.random_points(RATE_POINTS)
         curves["largest error seen"] = np.array([abs(f(points) - view.target_values(points)).max() for f in envelopes])
     return curves

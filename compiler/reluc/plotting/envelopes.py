@@ -31,7 +31,7 @@ def draw_line(ax: Axes, f: Envelope, view: View) -> None:
     if is_plain and f.program.is_piece.sum() <= MOST_LINES:
         heights = _every_piece_at_ends(f, points)
     else:
-        heights = _winning_pieces_at_ends(x, values, slopes=f.gradient(points)[:, view.varying[0]])
+        heights = _winning_pieces_at_ends(x, values, slopes=view.slopes(f, points)[:, 0])
     if 0 < len(heights) <= MOST_LINES:
         lines = [[(x[0], left), (x[-1], right)] for left, right in heights]
         ax.add_collection(LineCollection(lines, color=FAINT, linewidth=0.7, label="pieces"))
@@ -66,6 +66,7 @@ def draw_cells(ax: Axes, f: Envelope, view: View) -> None:
     is_edge[1:, :] |= cell[1:, :] != cell[:-1, :]
     is_edge[:, 1:] |= cell[:, 1:] != cell[:, :-1]
     colours[is_edge] = 1.0
+    colours[np.isnan(points).any(axis=1).reshape(x.shape)] = 1.0
     ax.imshow(colours, origin="lower", extent=(x.min(), x.max(), y.min(), y.max()), aspect="auto")
     view.label(ax, f)
 
@@ -99,8 +100,11 @@ def draw_surface(ax: Axes3D, f: Envelope, view: View) -> None:
     """The envelope in perspective. It is lit by its true normals, and not the grid's, so each face looks flat."""
     (x, y), points = view.grid(201)
     values = f(points).reshape(x.shape)
-    slopes = f.gradient(points)[:, view.varying]
-    slopes_as_drawn = slopes * [np.ptp(x), np.ptp(y)] / (np.ptp(values) or 1.0)  # Each axis is scaled to one length.
+    slopes = view.slopes(f, points)
+    height = np.nanmax(values) - np.nanmin(values)
+    slopes_as_drawn = (
+        np.nan_to_num(slopes) * [np.ptp(x), np.ptp(y)] / (height or 1.0)
+    )  # Each axis is scaled to one length.
     colours = _lit_colours(slopes_as_drawn).reshape(*x.shape, 4)
     ax.plot_surface(x, y, values, facecolors=colours, rstride=1, cstride=1, linewidth=0, antialiased=False, shade=False)
     ax.view_init(elev=38, azim=-55)

@@ -1,7 +1,6 @@
 """`plot`: choosing the kind of picture, laying out its panels and saving it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,9 +12,10 @@ from reluc.pipeline import compile
 from reluc.plotting.accuracy import draw_errors, draw_rate
 from reluc.plotting.envelopes import draw_cells, draw_contours, draw_line, draw_surface
 from reluc.plotting.networks import draw_tree, draw_widths
-from reluc.plotting.view import Inputs, Subject, TrueFunction, View, envelope_of
+from reluc.plotting.view import Inputs, Subject, TrueFunction, View, envelope_of, is_on_simplex
 from reluc_models.envelope import Envelope, align
 from reluc_models.io.files import replacing
+from reluc_models.io.suffixes import PICTURES, suffix_of
 from reluc_runtime.base.box import Domain
 from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.types import PathLike, Points
@@ -28,7 +28,6 @@ ENVELOPE_PANELS = {"line": draw_line, "cells": draw_cells, "contours": draw_cont
 DIMENSIONS = {"line": 1, "cells": 2, "contours": 2, "surface": 2, "error": None, "rate": None}
 
 PANEL_INCHES = 4.2
-SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 
 
 def plot(
@@ -49,7 +48,7 @@ def plot(
             for a list's errors against their piece counts; "tree" or "widths" for the compiled network.
             By default it suits `f`.
         domain: The box to show: (lo, hi), each a number or d of them. By default it is the box on which `f` holds,
-            with open sides closed at about 1.
+            with open sides closed at about 1. What lies outside the domain of `f` is left out.
         target: The function that `f` stands for. It maps points of shape (n, d) to values of shape (n,).
         inputs: The one or two inputs that vary, by name or position. By default they are the first.
         at: A point, of shape (d,) or by name, at which the other inputs stay. By default it is the centre of the box.
@@ -59,6 +58,8 @@ def plot(
     3 pieces
     at x = 0, z = 0.5
     """
+    if path is not None:
+        choose("the picture's suffix", suffix_of(path), PICTURES)
     subjects = _subjects(f)
     if kind is None:
         kind = _default_kind(subjects, inputs, has_target=target is not None)
@@ -71,14 +72,15 @@ def plot(
             NETWORK_PANELS[kind](ax, net)
     else:
         envelopes = _single_outputs(subjects)
+        envelopes = align(envelopes)
         if isinstance(target, Envelope):
             _, target = align([envelopes[0], target])
-        envelopes = align(envelopes)
-        view = View.of(subjects[0], DIMENSIONS[kind], domain=domain, inputs=inputs, at=at, target=target)
+        view = View.of(envelopes, DIMENSIONS[kind], domain=domain, inputs=inputs, at=at, target=target)
         _draw_envelopes(kind, panels, envelopes, view)
 
     if path is not None:
-        _save(figure, path)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=suffix_of(path).removeprefix("."))
     return figure
 
 
@@ -95,7 +97,8 @@ def _default_kind(subjects: list[Subject], inputs: Inputs, has_target: bool) -> 
     if isinstance(first, Network):
         return "widths"
     one_is_chosen = inputs is not None and np.size(inputs) == 1
-    if first.inputs == 1 or one_is_chosen:
+    free_inputs = first.inputs - 1 if is_on_simplex(first) else first.inputs
+    if free_inputs == 1 or one_is_chosen:
         return "line"
     if has_target or any(envelope_of(subject).program.tau.any() for subject in subjects):
         return "contours"
@@ -128,9 +131,3 @@ def _draw_envelopes(kind: Kind, panels: list[Axes], envelopes: list[Envelope], v
     else:
         for ax, f in zip(panels, envelopes):
             ENVELOPE_PANELS[kind](ax, f, view)
-
-
-def _save(figure: Figure, path: PathLike) -> None:
-    suffix = choose("the picture's suffix", Path(path).suffix.lower(), SUFFIXES)
-    with replacing(path) as draft:
-        figure.savefig(draft, format=suffix.removeprefix("."))
