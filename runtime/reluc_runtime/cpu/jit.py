@@ -14,12 +14,12 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.pool import Pool
 
 if TYPE_CHECKING:
     import numba
@@ -71,14 +71,14 @@ def _thread_count() -> int:
 
 
 THREADS = _thread_count()
-_pool = ThreadPoolExecutor(THREADS, "reluc")
+_pool = Pool(THREADS - 1)
 _compiling = threading.RLock()
 _compiled: dict[tuple[Function, np.dtype], Function] = {}
 
 
 def _after_fork() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(THREADS, "reluc")  # A child has none of its parent's threads.
+    _pool = Pool(THREADS - 1)  # A child has none of its parent's threads.
     _compiling.release()
 
 
@@ -126,7 +126,7 @@ def share(function: Function, threads: int, *args: object) -> int:
     """Run `function(counters, *args)` on up to so many threads, this one among them, and return their tally."""
     counters = np.zeros(2, INT64)
     if threads > 1:
-        helpers = [_pool.submit(function, counters, *args) for _ in range(min(threads, THREADS) - 1)]
+        helpers = [_pool.offer(function, counters, *args) for _ in range(min(threads, THREADS) - 1)]
         function(counters, *args)
         for helper in helpers:
             if not helper.cancel():  # One that has not started would find no work left.

@@ -57,3 +57,26 @@ def test_a_second_process_takes_the_kernel_from_the_disk_cache(tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     hits = [subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() for _ in range(2)]
     assert hits == ["0", "1"]
+
+
+AFTER_THE_MAIN_THREAD = """
+import atexit, sys, threading
+import numpy as np
+import reluc
+
+def evaluate():
+    rng = np.random.default_rng(0)
+    A, b, X = rng.normal(size=(500, 8)), rng.normal(size=500), rng.normal(size=(20_000, 8))
+    print(np.allclose(reluc.max_affine(A, b).warm_up()(X), (X @ A.T + b).max(axis=1)))
+
+if sys.argv[1] == "early":
+    evaluate()
+threading.Thread(target=lambda: (threading.main_thread().join(), evaluate())).start()
+atexit.register(evaluate)
+"""
+
+
+@pytest.mark.parametrize(("first_use", "calls"), [("early", 3), ("late", 2)])
+def test_a_large_call_works_after_the_main_thread_has_ended(first_use, calls):
+    result = subprocess.run([sys.executable, "-c", AFTER_THE_MAIN_THREAD, first_use], capture_output=True, text=True)
+    assert (result.stdout.split(), result.stderr) == (["True"] * calls, "")
