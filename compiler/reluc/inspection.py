@@ -34,6 +34,7 @@ RECORDED_FIELDS = (
     "error_certified",
     "form",
     "rounding_bound",
+    "rounding_domain",
 )
 LAYER_FIELDS = ("units", "depth", "widths")
 

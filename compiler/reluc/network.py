@@ -7,17 +7,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from reluc.checks.accuracy import assess
+from reluc.checks.allowance import TOLERANCE
 from reluc.lower.trees import Trees
 from reluc.report import Report, describe
 from reluc.source import Source
 from reluc_models.envelope import Envelope
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
-from reluc_runtime.base.errors import ensure
+from reluc_runtime.base.errors import CheckFailed, ensure
 from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import input_labels, listing, sum_text
 from reluc_runtime.base.ragged import batches, offsets_of
 from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
     import networkx
@@ -48,6 +51,8 @@ class Network:
     matrices: list[sparse.csr_array]  # Each is over (1, the layer before), so its column 0 is its bias.
     unit_bound: int
     depth_bound: int
+    optimize: bool
+    is_shallow: bool  # Whether its trees are those of the shallow form.
 
     @property
     def envelope(self) -> Envelope:
@@ -85,7 +90,9 @@ class Network:
         return [(matrix[:, 1:], matrix @ np.eye(1, matrix.shape[1])[0]) for matrix in self.matrices]
 
     def __call__(self, X: Numbers) -> Array:
-        """Run the layers in float64. The shapes are those of the envelope's `f(X)`. Refuses points outside the domain.
+        """Run the layers in float64. The shapes are those of the envelope's `f(X)`.
+
+        It refuses a point outside the domain, and one so far out that rounding may have spoilt its value.
 
         >>> reluc.compile(reluc.parse("max(x, y)"))([[1, 2], [5, 3]])
         array([2., 5.])
@@ -93,6 +100,16 @@ class Network:
         points, single = as_points(X, self.envelope.inputs)
         if not self.domain.everywhere:
             self.domain.require(points)
+        result = self.run_unchecked(points)
+        self._reach.require(points, result)
+        return as_result(result, single)
+
+    def run_unchecked(self, points: Array) -> Array:
+        """The layers alone, from (n, inputs) `points` to (n, outputs). Nothing is refused, so values may be wrong.
+
+        >>> reluc.compile(reluc.parse("max(x, y)")).run_unchecked(np.array([[1.0, 2.0]]))
+        array([[2.]])
+        """
         result = np.empty((len(points), self.envelope.size))
         widest = max([points.shape[1], *self.widths])
         for rows in batches(len(points), max(8, BATCH_VALUES // widest)):
@@ -104,7 +121,14 @@ class Network:
                     np.maximum(values, 0, out=values)
             result[rows] = values.T
         result[np.isnan(points).any(axis=1)] = np.nan
-        return as_result(result, single)
+        return result
+
+    @functools.cached_property
+    def _reach(self) -> Reach:
+        accuracy = assess(self.source, "float64", TOLERANCE, self.trees, self.is_shallow)
+        if worst := accuracy.worst_rounding(only_natural=True):
+            raise CheckFailed(f"even in float64 these layers may round by {worst}; evaluate the envelope itself")
+        return accuracy.reach(accuracy.natural)
 
     def report(self) -> Report:
         """Its size and depth, beside their bounds.

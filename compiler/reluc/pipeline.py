@@ -64,12 +64,12 @@ def compile(
         def lower(spare: int | None) -> Network:
             trees = pair(program, box, optimize, spare)
             layers = assemble(schedule(trees, optimize), box, optimize)
-            return Network(source, trees, layers, most_units, most_layers)
+            return Network(source, trees, layers, most_units, most_layers, optimize, is_shallow=program is not simple)
 
         net = fewest_units(lower, spare)
         require_within_bounds(net)
-        if program is not simple:
-            require_accurate(net, program)
+        if net.is_shallow:
+            require_accurate(net)
     return net
 
 
@@ -122,7 +122,7 @@ def export(
         form: "relu" for any runtime, "dense" for verifiers, or "fast" to serve.
         dtype: The file's type: "float64" or "float32".
         target: What the `fast` form is tuned for: "cpu" or "gpu".
-        tolerance: The error and the rounding that the file may have, as a share of each output's size.
+        tolerance: What the ReLUs may add to the type's own rounding, as a share of how much each output varies.
             docs/rounding.md says how that is measured.
         winner: Whether a `fast` file also gives the winning piece, of shape (N, outputs).
         gradient: Whether a `fast` file also gives the gradient, of shape (N, outputs, inputs).

@@ -43,7 +43,8 @@ class Report:
         file_size: Its bytes, with any external data.
         operators: How many nodes it has of each operator.
         rounding_error: The largest error that `export` saw when it ran the file.
-        rounding_bound: A bound on rounding at the same points, if separate roundings are independent.
+        rounding_bound: The most that rounding can put the file off, anywhere in `rounding_domain`.
+        rounding_domain: The domain's box, with each open side closed as far out as the tolerance allows.
 
     >>> print(reluc.compile(reluc.parse("max(x, y)")).report())
     function        2 inputs -> 1 output
@@ -64,9 +65,9 @@ class Report:
     nonzeros: int | MaybeNone = None
     unit_bound: int | MaybeNone = None
     depth_bound: int | MaybeNone = None
-    domain: BoxJson = None
+    domain: BoxJson | MaybeNone = None
     error_bound: float | MaybeNone = None
-    error_domain: BoxJson = None
+    error_domain: BoxJson | MaybeNone = None
     error_certified: bool | MaybeNone = None
     form: Form | MaybeNone = None
     dtype: str | MaybeNone = None
@@ -77,6 +78,7 @@ class Report:
     operators: dict[str, int] | MaybeNone = None
     rounding_error: float | MaybeNone = None
     rounding_bound: float | MaybeNone = None
+    rounding_domain: BoxJson | MaybeNone = None
 
     def to_json(self) -> dict[str, object]:
         """Every field by its name, ready for `json.dumps`. An infinite bound becomes None, as JSON has no infinity.
@@ -119,8 +121,14 @@ class Report:
         if self.operators:
             yield "operators", ", ".join(f"{name} x{count}" for name, count in self.operators.items())
         if self.rounding_error is not None:
-            bound = f", bound {self.rounding_bound:.2g}" if self.rounding_bound else ""
-            yield "rounding", f"{self.rounding_error:.2g} seen{bound}"
+            yield "rounding seen", f"{self.rounding_error:.2g}"
+        if self.rounding_domain:  # Release 0.1.0 recorded no box, and its figure was only an estimate.
+            yield "rounding bound", f"{self._rounding_text()}, within {_domain_text(self.rounding_domain)}"
+
+    def _rounding_text(self) -> str:
+        if self.rounding_bound in (None, math.inf):
+            return "none, as the worst case overflows"
+        return f"{self.rounding_bound:.2g} in IEEE arithmetic"
 
     def _error_text(self) -> str:
         if self.error_bound == math.inf:

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from reluc_runtime.base.box import BoxJson
 from reluc_runtime.base.errors import Error
+from reluc_runtime.reach import ReachJson
 
 METADATA_KEY = "reluc"
 METADATA_VERSION = 1
@@ -19,6 +20,7 @@ class FileMetadata(TypedDict, total=False):
     actions: list[str] | None  # The action of each piece, in a policy that has a winner output.
     domain: BoxJson
     widest: int  # The most values that one tensor holds for one point.
+    reach: ReachJson  # How far out a file with an open domain can be trusted. Release 0.1.0 wrote none.
     error: Any  # The envelope's error budget, as raw JSON.
     report: dict[str, Any]  # The report of the export, as raw JSON.
 

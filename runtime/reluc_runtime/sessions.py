@@ -15,6 +15,7 @@ from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, MaybeNone, Numbers, PathLike
 from reluc_runtime.devices import Device, open_session
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
+from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, NodeArg
@@ -112,8 +113,12 @@ class Model:
         self.named_inputs = self.metadata.get("input_names")
         self.named_outputs = self.metadata.get("output_names")
         self.actions = self.metadata.get("actions")
+        reach = self.metadata.get("reach")
+        self._reach = None if reach is None else Reach.from_json(reach, self.inputs)
         self._has_domain = not self.domain.everywhere
-        self._widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
+        widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
+        self._batch_size = self._fixed_batch or BATCH_VALUES // widest
+        self._value_outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Path, Device]]:
         return Model, self._arguments
@@ -128,15 +133,24 @@ class Model:
     def __call__(self, X: Numbers) -> Array:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
-        A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN, and one outside
-        the domain is refused.
+        A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN. One outside
+        the domain is refused, and so is one so far out that rounding may have spoilt its value.
 
         >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
         >>> reluc.load("f.onnx")([[1, 2], [5, 3]])
         array([2., 5.])
         """
-        outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
-        return self._run(X, outputs, np.nan)
+        return self._run(X, self._value_outputs, np.nan)
+
+    def run_unchecked(self, points: Array) -> Array:
+        """The bare file, from (n, inputs) `points` to (n, outputs). Nothing is refused, so values may be wrong.
+
+        >>> report = reluc.export(reluc.parse("min(x, y)"), "f.onnx")
+        >>> reluc.load("f.onnx").run_unchecked(np.array([[0.3, 1e20]]))
+        array([[0.]])
+        """
+        rows = batches(len(points), self._batch_size)
+        return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
 
     def winner(self, X: Numbers) -> Array:
         """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
@@ -169,9 +183,8 @@ class Model:
     def _run(self, X: Numbers, outputs: list[str], if_nan: float) -> Array:
         """Some of the graph's outputs at any number of points, in bounded memory."""
         points, single = as_points(X, self.inputs)
-        batch_size = self._fixed_batch or BATCH_VALUES // self._widest
         # The first batch tells the shape and type of the result. So there is one even if there are no points.
-        first, *others = list(batches(len(points), batch_size)) or [slice(0, 0)]
+        first, *others = list(batches(len(points), self._batch_size)) or [slice(0, 0)]
         values = self._run_rows(points, first, outputs, if_nan)
         result = np.empty((len(points), *values.shape[1:]), values.dtype)
         result[first] = values
@@ -188,6 +201,8 @@ class Model:
         is_nan = np.isnan(batch)
         if is_nan.any():  # Some operators drop a NaN, and an unused input never shows one.
             values[is_nan.any(axis=1)] = if_nan
+        if self._reach is not None and outputs is self._value_outputs:
+            self._reach.require(batch, values, rows.start)
         return values
 
     def _run_graph(self, batch: Array, outputs: list[str]) -> Array:
@@ -198,7 +213,7 @@ class Model:
             batch = np.pad(batch, ((0, needed - count), (0, 0)))
         tensors = {}
         for feed in self._feeds:
-            tensors[feed.name] = np.ascontiguousarray(batch[:, feed.columns], feed.dtype).reshape(feed.shape)
+            tensors[feed.name] = _cast(batch[:, feed.columns], feed.dtype).reshape(feed.shape)
         try:
             results = self.session.run(outputs, tensors)
             # Our own outputs have the right shape. Anyone else's are flattened and joined, as the inputs are.
@@ -233,6 +248,14 @@ def has_batch_axis(shapes: Sequence[Sequence[object]]) -> bool:
     (True, False)
     """
     return all(len(shape) > 1 and shape[0] == shapes[0][0] for shape in shapes)
+
+
+def _cast(points: Array, dtype: np.dtype) -> Array:
+    """What is too large for the type becomes infinite, and its result is then refused."""
+    if points.dtype == dtype:
+        return np.ascontiguousarray(points)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(points, dtype)
 
 
 def _can_feed(tensor: "NodeArg") -> bool:

@@ -60,7 +60,9 @@ def write_checked(
         rounding = require_within_tolerance(
             model, source, graph.precision, tolerance, net, is_layered=report.form == "dense"
         )
-        report = replace(report, rounding_bound=rounding.bound)
+        report = replace(report, rounding_bound=rounding.bound, rounding_domain=rounding.box.to_json())
+        if rounding.reach is not None:
+            metadata["reach"] = rounding.reach.to_json()
         size = file.write(content)
         size += file.write(_metadata_field(metadata | {"report": report.to_json()}))
     if data_file is not None:

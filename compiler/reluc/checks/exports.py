@@ -2,59 +2,79 @@
 
 from typing import NamedTuple
 
-from reluc.checks.compare import Comparison, compare
-from reluc.checks.probes import probes
-from reluc.checks.rounding import rounding_bound
+import numpy as np
+
+from reluc.checks.accuracy import assess
+from reluc.checks.rounding import direct_error
+from reluc.checks.worst_case import worst_case
 from reluc.network import Network
 from reluc.source import Source
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed
 from reluc_runtime.base.types import Array, Precision
+from reluc_runtime.reach import Reach
 from reluc_runtime.sessions import Model
 
 
 class Rounding(NamedTuple):
-    """How far a file is from its envelope, at the points that were tried."""
+    """How far a file is from its envelope."""
 
-    seen: float
-    bound: float | None  # Only a network has one.
+    seen: float  # At the points that were tried.
+    bound: float  # The worst case, throughout `box`.
+    box: Box
+    reach: Reach | None  # The rule for points beyond that box; None if the domain has none.
 
 
 def require_within_tolerance(
     model: Model, source: Source, precision: Precision, tolerance: float, net: Network | None, is_layered: bool
 ) -> Rounding:
-    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if rounding could make it so.
+    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so.
 
     Args:
         net: The network that the file holds, or None for the `fast` form.
-        is_layered: Whether it holds that network's layers, which carry x relative to the sides of the domain.
+        is_layered: Whether the file holds its layers, and not its trees.
     """
-    f = source.envelope  # As it was before any pruning, so that the pruning is checked too.
-    comparison = compare(model, f, probes(f.program, source.domain, precision))
-    _require_small(comparison, comparison.error, "is off by", precision, tolerance)
-    seen = float(comparison.error.max())
     if net is None:
-        return Rounding(seen, bound=None)
+        accuracy = assess(source, precision, tolerance)
+    else:
+        accuracy = assess(source, precision, tolerance, net.trees, net.is_shallow)
+    found = model.run_unchecked(accuracy.points)
+    if worst := accuracy.worst_seen(found, _of_shifts(source, precision) if is_layered else 0.0):
+        raise _refusal(f"is off by {worst}", precision)
+    if worst := accuracy.worst_rounding():
+        raise _refusal(f"may round by {worst}", precision)
 
-    shifted = source.domain.near_sides() if is_layered else None
-    bound = rounding_bound(net.trees, comparison.points, precision, shifted)
-    _require_small(comparison, bound, "may round by", precision, tolerance)
-    return Rounding(seen, _up_to_two_digits(bound.max()))
+    goal = tolerance * accuracy.allowance.spread
+    bound, box = worst_case(source, net, is_layered, precision, accuracy.natural, goal)
+    return Rounding(
+        seen=float(abs(found - accuracy.values).max()),
+        bound=_up_to_two_digits(bound),
+        box=box,
+        reach=None if source.domain.bounded else accuracy.reach(box),
+    )
 
 
-def _require_small(comparison: Comparison, error: Array, finding: str, precision: Precision, tolerance: float) -> None:
-    worst = comparison.worst(error, tolerance)
-    if worst is None:
-        return
-    remedy = 'export with dtype="float64"' if precision == "float32" else "rescale the inputs"
-    raise CheckFailed(
-        f"export refused: the {precision} file {finding} {worst}; {remedy}, give a narrower domain, "
-        "drop huge losing pieces with prune=True, or raise the tolerance"
+def _of_shifts(source: Source, precision: Precision) -> Array | float:
+    """Layers carry x as its distance from a side of the domain. So they round everywhere as f does at that side."""
+    near = source.domain.near_sides()
+    if near.everywhere:
+        return 0.0
+    sides = np.array([near.lo, near.hi])
+    corners = np.where(np.isfinite(sides), sides, source.domain.nearest)
+    return direct_error(source.program, corners, precision).max(axis=0)
+
+
+def _refusal(finding: str, precision: Precision) -> CheckFailed:
+    wider_type = 'dtype="float64" or ' if precision == "float32" else ""
+    return CheckFailed(
+        f'export refused: the {precision} file {finding}; export with {wider_type}form="fast", give a narrower '
+        "domain, drop huge losing pieces with prune=True, or raise the tolerance"
     )
 
 
 def _up_to_two_digits(bound: float) -> float:
     """The bound goes into the file, and the last bits of one machine's arithmetic should not.
 
-    Rounding to two digits takes off less than the 5% that is added first, so the result is still a bound.
+    Rounding to two digits takes off less than the 6% that is added first. The rest covers the bound's own rounding.
     """
-    return float(f"{1.05 * bound:.2g}")
+    return float(f"{1.06 * bound:.2g}")

@@ -103,7 +103,7 @@ def _witnesses_if_small(f: Envelope, model: Model) -> Witnesses | None:
 def _require_every_piece(model: Model, f: Envelope, witnesses: Witnesses) -> None:
     """A piece is missing if, at its witness, the model is off by half its lead and by more than rounding."""
     points = witnesses.points.astype(model.dtype).astype(np.float64)
-    error = compare(model, f, [points]).error.max(axis=1)
+    error = compare(model.run_unchecked, f, [points]).error.max(axis=1)
 
     # Rounding has a part that does not shrink with x: that of the piece's own bias, or of a typical rival's weights.
     own_bias = abs(witnesses.pieces[:, 0])
@@ -127,7 +127,7 @@ def _require_sample(model: Model, f: Envelope, witnesses: Witnesses | None, tole
         # They join the outermost set. A distant one is pulled in, or it would raise the scale of that whole set.
         points = witnesses.points.clip(witnesses.nearby.lo, witnesses.nearby.hi).astype(model.dtype)
         point_sets[-1] = np.vstack([point_sets[-1], points])
-    comparison = compare(model, f, point_sets)
+    comparison = compare(model.run_unchecked, f, point_sets)
     _require_within(comparison, comparison.error, tolerance)
     return comparison
 
@@ -137,7 +137,7 @@ def _require_every_scale(model: Model, f: Envelope, tolerance: float) -> int:
     point_sets = ladder(model.domain, model.dtype.name)
     if not point_sets:
         return 0
-    comparison = compare(model, f, point_sets)
+    comparison = compare(model.run_unchecked, f, point_sets)
     beyond_rounding = comparison.error - _rounding(model, f, comparison.points)
     _require_within(comparison, beyond_rounding, tolerance)
     return len(comparison.points)
@@ -167,4 +167,4 @@ def _relative_rounding(model: Model) -> float:
 
 def _recorded_bound(model: Model) -> float:
     bound = model.metadata.get("report", {}).get("rounding_bound")
-    return bound if isinstance(bound, float) else 0.0
+    return bound if isinstance(bound, float) and model.domain.bounded else 0.0

@@ -1,9 +1,7 @@
 """What every compiled network is held to, before the user gets it."""
 
-from reluc.checks.compare import compare
-from reluc.checks.probes import probes
+from reluc.checks.accuracy import assess
 from reluc.network import Network
-from reluc_models.ir.program import Program
 from reluc_runtime.base.errors import CheckFailed
 
 SHALLOW_TOLERANCE = 1e-6
@@ -16,10 +14,10 @@ def require_within_bounds(net: Network) -> None:
         )
 
 
-def require_accurate(net: Network, program: Program) -> None:
+def require_accurate(net: Network) -> None:
     """Try a network made from a shallow program. Its faces come from a hull in floating point, and its terms cancel."""
-    comparison = compare(net, net.envelope, probes(program, net.domain, "float64"))
-    if worst := comparison.worst(comparison.error, SHALLOW_TOLERANCE):
+    accuracy = assess(net.source, "float64", SHALLOW_TOLERANCE)
+    if worst := accuracy.worst_seen(net.run_unchecked(accuracy.points)):
         raise CheckFailed(
             f"at depth {net.depth_bound}, rounding puts the network off by {worst}; prune it on a domain, or go deeper"
         )

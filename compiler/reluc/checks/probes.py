@@ -1,10 +1,8 @@
-"""The points at which a model is checked against its envelope.
-
-They are seeded, so a check always gives the same verdict. They come in sets, each of which fills one bounded box, and
-each set is judged on its own scale.
+"""The points at which a network or a file is tried against its envelope. They are seeded.
 
 Two pieces *tie* where they are equal, which is on the plane `bias + slopes @ x = 0` of their difference. The envelope
-may have a kink there, so some points are put on such planes.
+may have a kink there. So the ties tell where its detail is, in whatever units each input has, and some points are put
+on them.
 """
 
 import numpy as np
@@ -13,31 +11,88 @@ from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array
 
-MOST_VALUES = 1 << 20  # A set's points times the program's values. So a larger program gets fewer points.
+MOST_VALUES = 1 << 19  # A set's points times the program's values. So a larger program gets fewer points.
 FEWEST_POINTS = 16
-MOST_POINTS = 512
-FARTHEST_TIE = 1e12  # Pieces that tie further out than this stand for "never".
-LEAST_REACH = 4.0  # How far the outer set of an open domain goes, however near the ties are.
+MOST_POINTS = 256
+TIES = 256
+FARTHEST_TIE = 1e12  # Pieces that tie further out than this stand for "never". Nearer in than 1 over it, they tie at 0.
+FAR = 2.0**24  # The far points reach so many times further than the natural box.
 
 RUNGS = 8.0 ** np.arange(10)  # The scales of the ladder: 1, 8, 64, and so on to about 1e8.
 RUNG_POINTS = 64
 
 
+def natural_box(program: Program, domain: Box) -> Box:
+    """The part of the domain in which the envelope has its detail: out to twice where the typical tie cuts each axis.
+
+    It is measured from the domain's point nearest to 0. An input that no tie cuts gets its whole range, or else 1.
+    """
+    if domain.simplex:
+        return domain
+    ties = _sample_ties(program, TIES, np.random.default_rng(0))
+    heights = abs(ties[:, 0] + ties[:, 1:] @ domain.nearest)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        cuts = heights[:, None] / abs(ties[:, 1:])
+    is_cut = np.isfinite(cuts) & (cuts > 1 / FARTHEST_TIE)
+    ordered = np.sort(np.vstack([np.where(is_cut, cuts, np.inf), np.full(program.inputs, np.inf)]), axis=0)
+    typical = ordered[is_cut.sum(axis=0) // 2, np.arange(program.inputs)]
+    is_bounded = np.isfinite(domain.lo) & np.isfinite(domain.hi)
+    reach = np.where(is_cut.any(axis=0) | is_bounded, 2 * typical, 1.0)
+    # Far from 0, a narrower box than this would be lost in the rounding of its own sides.
+    return domain.around(np.maximum(reach, 1e-3 * abs(domain.nearest)))
+
+
+def tried_box(natural: Box, domain: Box) -> Box:
+    """The domain with its open sides closed: at the natural box, and at least 1 out, as any user would try that."""
+    unit = domain.around(1.0)
+    lo = np.where(np.isinf(domain.lo), np.minimum(natural.lo, unit.lo), domain.lo)
+    hi = np.where(np.isinf(domain.hi), np.maximum(natural.hi, unit.hi), domain.hi)
+    return Box(lo, hi, domain.simplex)
+
+
 def probes(program: Program, domain: Box, dtype: str) -> list[Array]:
     """Sets of points, each of shape (n, inputs), that `dtype` holds exactly.
 
-    A bounded domain gets one set. An open one gets two: a set within about 1 of the origin, and an outer set that
-    reaches past the typical tie.
+    The first fills the natural box. If the tried box is larger, a second set fills that, and mixes the two scales.
     """
     rng = np.random.default_rng(0)
-    affordable = MOST_VALUES // max(program.size, program.inputs)
-    count = min(max(affordable, FEWEST_POINTS), MOST_POINTS)
+    count = _affordable(program)
     ties = _sample_ties(program, count, rng)
-    boxes = [domain.within(1.0)]
-    if not domain.bounded:
-        boxes.append(domain.within(_reach_past(ties)))
+    natural = natural_box(program, domain)
+    outer = tried_box(natural, domain)
+    point_sets = [_fill(natural, count, ties, rng)]
+    if not natural.contains(outer):
+        point_sets.append(np.vstack([_fill(outer, count // 2, ties, rng), _mixed(natural, outer, count // 2, rng)]))
     with np.errstate(over="ignore"):
-        return [_rounded(_fill(box, count, ties, rng), dtype) for box in boxes]
+        return [_rounded(points, dtype) for points in point_sets]
+
+
+def far_probes(program: Program, natural: Box, domain: Box) -> Array:
+    """Points of the domain at every scale from the natural box to far beyond it."""
+    reach = FAR * np.maximum(natural.hi - domain.nearest, domain.nearest - natural.lo)
+    return _mixed(natural, domain.around(reach), _affordable(program) // 2, np.random.default_rng(1))
+
+
+def _affordable(program: Program) -> int:
+    return min(max(MOST_VALUES // max(program.size, program.inputs), FEWEST_POINTS), MOST_POINTS)
+
+
+def _mixed(inner: Box, outer: Box, count: int, rng: np.random.Generator) -> Array:
+    """Points of the inner box with some inputs moved out towards the outer one, by any order of magnitude.
+
+    A small winner beside a huge loser is what a ReLU network rounds worst, and uniform points never have both.
+    """
+    d = len(inner.lo)
+    near = rng.uniform(inner.lo, inner.hi, (count, d))
+    goes_up = rng.random((count, d)) < 0.5
+    start = np.where(goes_up, inner.hi, inner.lo)
+    gap = np.where(goes_up, outer.hi, outer.lo) - start
+    # Half of the points go all the way. The others go anything down to the inner box's width, evenly in magnitude.
+    least_share = np.minimum((inner.hi - inner.lo) / abs(gap).clip(1e-300), 1)
+    far = start + gap * least_share ** rng.uniform(-1, 1, (count, 1)).clip(0)
+    # Each point moves from about one of its inputs to all of them.
+    is_moved = rng.random((count, d)) < (1 / (d + 1)) ** rng.random((count, 1))
+    return np.where(is_moved, far, near)
 
 
 def ladder(domain: Box, dtype: str) -> list[Array]:
@@ -75,14 +130,6 @@ def _sample_ties(program: Program, count: int, rng: np.random.Generator) -> Arra
     is_near = largest_slope * FARTHEST_TIE > largest_entry
     # Scaling a row leaves its plane where it is, and keeps the squares of its slopes from overflowing.
     return planes[is_near] / largest_entry[is_near, None]
-
-
-def _reach_past(ties: Array) -> float:
-    """Twice the median distance of the planes from the origin."""
-    if not len(ties):
-        return LEAST_REACH
-    distances = abs(ties[:, 0]) / np.linalg.norm(ties[:, 1:], axis=1)
-    return max(LEAST_REACH, 2 * np.median(distances))
 
 
 def _fill(box: Box, count: int, ties: Array, rng: np.random.Generator) -> Array:

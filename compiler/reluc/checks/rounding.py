@@ -1,139 +1,244 @@
-"""A running bound on the rounding error of the ReLU forms, at given points.
+"""How far rounding can take each value of a program, followed step by step.
 
-It evaluates the trees step by step, and keeps three numbers for each value at each point:
+Each column of the arrays here is one box of inputs. A point is a box with no width. For each value they hold an
+interval that contains it, and its error in two parts:
 
-    value       what it is, in float64
-    magnitude   the sum of the absolute values of the terms that the file adds up to get it
-    error       how far the file's result may be from it
+    direct   what evaluating the envelope as it is written would also lose: weights, inputs, products and sums
+    added    what comes from spelling a max as `v + relu(u - v)`
 
-Errors are counted in *roundoffs*: one roundoff is the largest relative error of one operation in the file's type.
-There are two assumptions, which make this far tighter than the worst case, and no proof.
+A sum passes on its terms' errors, times their coefficients. A max passes on the largest error among the members that
+*may win*, as far as their intervals and errors can tell. So a member that surely loses does no harm, however large.
 
-1. Separate roundings are independent. So errors a and b combine to sqrt(a^2 + b^2).
-2. A sum of n terms rounds by  2 * magnitude + sqrt(n) * |value|.  The first part is for rounding each term's weight
-   and product. The second is for the n additions, each of which rounds at about the size of the result.
-
-That describes the `relu` form. The `dense` form borrows the same figure, with its shifts of x added. Its layers group
-the terms in other ways, so that is a third assumption. Nothing derives it, and the tests only see it hold.
+A `Roundoff` says how much one sum rounds. With `worst_case` the result is a bound; with `typical`, an estimate.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from reluc.lower.trees import Trees
 from reluc_models.ir.program import Program, Step
-from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 
-BATCH_VALUES = 1 << 23
-ROUNDINGS_PER_TERM = 2  # That of its weight, and that of its product.
+BATCH_VALUES = 1 << 21
+NEGLIGIBLE = 64  # A member so many temperatures below the top has no share in a log-sum-exp that a float can show.
 
 
-class _Running(NamedTuple):
-    """The three numbers, each of shape (values, points). Each step fills in its own rows."""
+class Roundoff(NamedTuple):
+    """The arithmetic of one type."""
 
-    value: Array
-    magnitude: Array
-    error: Array
+    unit: float  # The largest relative error of one operation.
+    of_sum: Callable[[Array], Array]  # That of a sum of so many terms, as a share of the terms' absolute values.
+    largest: float  # Past this it overflows.
+
+    @staticmethod
+    def worst_case(dtype: str) -> "Roundoff":
+        """In any order, a term meets at most n - 1 additions, a product, and the roundings of its weight and input."""
+        unit = float(np.finfo(dtype).eps) / 2
+
+        def of_sum(terms: Array) -> Array:
+            first_order = (terms + 3) * unit  # One to spare, for a weight that is a difference of two.
+            return np.expm1(first_order)  # (1 + unit)^k - 1 is no more than this.
+
+        return Roundoff(unit, of_sum, float(np.finfo(dtype).max))
+
+    @staticmethod
+    def typical(dtype: str) -> "Roundoff":
+        """Roundings mostly cancel, so n of them add up to about sqrt(n)."""
+        unit = float(np.finfo(dtype).eps) / 2
+        return Roundoff(unit, lambda terms: (1 + np.sqrt(terms)) * unit, float(np.finfo(dtype).max))
+
+
+class Errors(NamedTuple):
+    """Each is (boxes, outputs)."""
+
+    direct: Array
+    added: Array
+
+    @property
+    def total(self) -> Array:
+        return self.direct + self.added
+
+
+def direct_error(program: Program, points: Array, precision: str) -> Array:
+    """An estimate, as (n, outputs), of the rounding in evaluating a program as it is written."""
+    return follow(Direct, program, points, points, Roundoff.typical(precision)).direct
+
+
+def estimate(trees: Trees, points: Array, precision: str) -> Errors:
+    """An estimate of the rounding in evaluating trees with ReLUs."""
+    return follow(WithRelus, trees.program, points, points, Roundoff.typical(precision))
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def rounding_bound(trees: Trees, points: Array, dtype: str, shifted: Box | None = None) -> Array:
-    """The bound at each of n points, as (n, outputs).
-
-    Args:
-        trees: The comparisons that the file computes.
-        points: Of shape (n, inputs).
-        dtype: The file's type.
-        shifted: For a layered form, the box whose sides x is measured from while it is carried across layers.
-    """
-    program = trees.program
-    x = np.vstack([np.ones(len(points)), points.T])  # A column (1, x) for each point, as the leaves take it.
-    x_magnitude = abs(x)
-    if shifted is not None:  # There x is lo + relu(x - lo), or the like with hi, so the side is one more term.
-        x_magnitude[1:] += _largest_finite_side(shifted)[:, None]
-    roundoff = float(np.finfo(dtype).eps) / 2
-    errors = [
-        _output_errors(program, x[:, batch], x_magnitude[:, batch], roundoff)
-        for batch in batches(len(points), BATCH_VALUES // program.size)
-    ]
-    return roundoff * np.hstack(errors).T
-
-
-def _largest_finite_side(box: Box) -> Array:
-    """For each input, the larger of |lo| and |hi|, leaving out an open side."""
-    sides = abs(np.array([box.lo, box.hi]))
-    return np.where(np.isfinite(sides), sides, 0).max(axis=0)
+def follow(
+    evaluation: Callable[[Program, Array, Array, Roundoff], "Direct"],
+    program: Program,
+    lo: Array,
+    hi: Array,
+    roundoff: Roundoff,
+) -> Errors:
+    """The outputs' errors throughout each box from `lo[i]` to `hi[i]`. What overflows has an infinite error."""
+    direct = np.empty((len(lo), len(program.outputs)))
+    added = np.empty_like(direct)
+    for boxes in batches(len(lo), max(BATCH_VALUES // program.size, 4)):
+        run = evaluation(program, lo[boxes].T, hi[boxes].T, roundoff)
+        for step in program.steps:
+            if step.is_max:
+                run.maxima(step)
+            else:
+                run.sums(step)
+        direct[boxes], added[boxes] = run.output_errors()
+    return Errors(np.nan_to_num(direct, nan=np.inf, posinf=np.inf), np.nan_to_num(added, nan=np.inf, posinf=np.inf))
 
 
-def _output_errors(program: Program, x: Array, x_magnitude: Array, roundoff: float) -> Array:
-    """The outputs' errors in roundoffs, as (outputs, points)."""
-    leaves = program.leaf @ x  # Every value starts as its leaf.
-    running = _Running(value=leaves, magnitude=abs(program.leaf) @ x_magnitude, error=np.empty_like(leaves))
-    terms = program.leaf_entries + program.fan_in
-    for step in program.steps:
-        if step.is_max:
-            _run_comparisons(running, step, roundoff)
+@dataclass(eq=False)
+class Operand:
+    """Some values. Each array is (values, boxes)."""
+
+    lo: Array
+    hi: Array
+    direct: Array
+    added: Array
+
+    def __post_init__(self) -> None:
+        self.error = self.direct + self.added
+
+
+class Direct:
+    """A program that is evaluated as it is written, as in the `fast` form. Nothing is `added`."""
+
+    def __init__(self, program: Program, x_lo: Array, x_hi: Array, roundoff: Roundoff) -> None:
+        self.program = program
+        self.roundoff = roundoff
+        self.sum_rate = roundoff.of_sum(self._terms())[:, None]
+
+        # Every value starts as its leaf, over (1, x).
+        ones = np.ones((1, x_lo.shape[1]))
+        self.absolute_leaf = abs(program.leaf)
+        self.x_size = np.vstack([ones, np.maximum(abs(x_lo), abs(x_hi))])
+        self.leaf_size = self.absolute_leaf @ self.x_size
+        self.lo = program.leaf @ np.vstack([ones, x_lo / 2 + x_hi / 2])
+        self.hi = self.lo  # At points there is one array for both, which halves the work.
+        self.has_width = bool((x_lo != x_hi).any())
+        if self.has_width:
+            radius = self.absolute_leaf @ np.vstack([0 * ones, x_hi / 2 - x_lo / 2])
+            self.hi = self.lo + radius
+            self.lo = self.lo - radius
+        self.direct = np.zeros_like(self.lo)
+        self.added = np.zeros_like(self.lo)
+
+    def _terms(self) -> Array:
+        """How many terms each sum adds up."""
+        return self.program.leaf_entries + self.program.fan_in
+
+    def operand(self, values: Array) -> Operand:
+        lo = self.lo[values]
+        return Operand(lo, self.hi[values] if self.has_width else lo, self.direct[values], self.added[values])
+
+    def sums(self, step: Step) -> None:
+        sums = step.values
+        size = self.leaf_size[sums]
+        if len(step.links):
+            size = size + self.add_terms(step)
+        self.direct[sums] += self.sum_rate[sums] * size
+        self.direct[sums][size > self.roundoff.largest] = np.inf
+
+    def add_terms(self, step: Step) -> Array:
+        """Add the terms' intervals and errors to their sums. Returns the total of their absolute values."""
+        sums = step.values
+        values, weights = self.program.link_matrix(sums)
+        source = self.operand(values)
+        middle = weights @ (source.lo / 2 + source.hi / 2)
+        weights.data = abs(weights.data)
+        if self.has_width:
+            radius = weights @ (source.hi / 2 - source.lo / 2)
+            self.hi[sums] += middle + radius
+            self.lo[sums] += middle - radius
         else:
-            _run_sums(running, step, program, terms[step.values])
-    return running.error[program.outputs]
+            self.lo[sums] += middle
+        self.direct[sums] = weights @ source.direct
+        self.added[sums] = weights @ source.added
+        return weights @ (np.maximum(-source.lo, source.hi) + source.error)
+
+    def maxima(self, step: Step) -> None:
+        maxima = step.values
+        member = self.operand(step.links.source)
+        tau = self.program.tau[maxima, None]
+        least_result = step.largest(member.lo - member.error) - NEGLIGIBLE * tau
+        loses = member.hi + member.error < least_result.repeat(step.fan_in, axis=0)
+        self.direct[maxima] = step.largest(np.where(loses, 0, member.direct))
+        self.lo[maxima] = step.largest(member.lo)
+        if self.has_width:
+            self.hi[maxima] = step.largest(member.hi)
+        if tau.any():
+            self._smooth(step, tau, member)
+
+    def _smooth(self, step: Step, tau: Array, member: Operand) -> None:
+        """Turn maxima into `top + tau * log(sum(exp((member - top) / tau)))`. It too is off by its worst member."""
+        maxima = step.values
+        count = step.fan_in[:, None]
+        if self.has_width:
+            self.hi[maxima] += tau * np.log(count)
+        else:
+            below_top = member.lo - self.lo[maxima].repeat(step.fan_in, axis=0)
+            self.lo[maxima] += tau * np.log(step.total(np.exp(below_top / tau.repeat(step.fan_in, axis=0))))
+        # A relative error in the sum is an absolute one in its log. exp and log are taken to be within 8 roundoffs.
+        in_log = self.roundoff.of_sum(count) + 24 * self.roundoff.unit * (1 + np.log(count))
+        size = np.maximum(-self.lo[maxima], self.hi[maxima])
+        self.direct[maxima] += tau * in_log + 2 * self.roundoff.unit * size
+
+    def output_errors(self) -> tuple[Array, Array]:
+        outputs = self.program.outputs
+        return self.direct[outputs].T, self.added[outputs].T
 
 
-def _run_comparisons(running: _Running, step: Step, roundoff: float) -> None:
-    """A step of comparisons, each `v + relu(u - v)`.
+class WithRelus(Direct):
+    """The program of some trees, evaluated as the `relu` form does.
 
-    If the unit relu(u - v) is surely 0, the result is the computed v, with v's error and nothing more.
-
-    Otherwise the result is the max of the computed u and v, plus the rounding of this one step. A max is off by no more
-    than its worse operand. So the errors of the operands do not add up through a tree.
+    If the unit relu(u - v) is 0, the result is exactly the computed v. Otherwise it is the computed u, but for two more
+    roundings: one at the size of u - v, and one at the size of the result. So errors do not add up through a tree.
     """
-    value, magnitude, error = running
-    u = step.links.source[0::2]
-    v = step.links.source[1::2]
-    results = step.values
 
-    # Each result starts as its v.
-    value[results] = value[v]
-    magnitude[results] = magnitude[v]
-    error[results] = error[v]
+    def _terms(self) -> Array:
+        """The file computes the difference of two pieces as one piece, which may have the terms of both."""
+        program = self.program
+        of_difference = min(program.inputs + 1, 2 * program.leaf_entries[program.is_piece].max())
+        return np.where(program.is_piece, of_difference, super()._terms())
 
-    difference = value[u] - value[results]
-    own_rounding = ROUNDINGS_PER_TERM * (magnitude[u] + magnitude[results])  # u - v has the terms of both.
-    error_of_u = error[u]
-    error_of_v = error[results]
-    # The unit is surely 0 only if u - v is below 0 by more than all the errors in it.
-    may_be_on = difference > -roundoff * (error_of_u + error_of_v + own_rounding)
-    error_if_on = _combined(np.maximum(error_of_u, error_of_v), own_rounding)
-    np.copyto(error[results], error_if_on, where=may_be_on)
+    def maxima(self, step: Step) -> None:
+        results = step.values
+        u = self.operand(step.links.source[0::2])
+        v = self.operand(step.links.source[1::2])
+        self.lo[results] = np.maximum(u.lo, v.lo)
+        if self.has_width:
+            self.hi[results] = np.maximum(u.hi, v.hi)
 
-    np.maximum(value[results], value[u], out=value[results])
-    magnitude[results] += difference.clip(0)  # The unit is one more term.
+        # Each test fails on NaN, so that an overflow is never taken for a loss.
+        doubt = u.error + v.error + self.error_of_unit(step)
+        unit_size = u.hi - v.lo + doubt
+        is_off = unit_size <= 0
+        v_loses = v.hi - u.lo + doubt < 0
+        self.direct[results] = np.maximum(np.where(is_off, 0, u.direct), np.where(v_loses, 0, v.direct))
+        inherited = np.maximum(u.added, np.where(v_loses, 0, v.added))
+        self.added[results] = np.where(is_off, v.added, inherited + self.error_if_on(step, v, unit_size))
 
+    def error_of_unit(self, step: Step) -> Array | float:
+        """What could turn a unit on, beyond its operands' errors. Rounding u - v never changes its sign."""
+        return 0.0
 
-def _run_sums(running: _Running, step: Step, program: Program, terms: Array) -> None:
-    """A step of sums, each `leaf + weights @ sources`, with so many `terms` in all."""
-    value, magnitude, error = running
-    sums = step.values
-    if not len(step.links):  # They are pieces, so they inherit no error.
-        error[sums] = _rounding_of_sums(value[sums], magnitude[sums], terms)
-        return
-
-    sources, weights = program.link_matrix(sums)
-    value[sums] += weights @ value[sources]
-    weights.data = abs(weights.data)
-    magnitude[sums] += weights @ abs(value[sources])
-    weights.data **= 2
-    inherited = np.sqrt(weights @ error[sources] ** 2)  # Each source's error times its weight, all combined.
-    error[sums] = _combined(inherited, _rounding_of_sums(value[sums], magnitude[sums], terms))
-
-
-def _rounding_of_sums(value: Array, magnitude: Array, terms: Array) -> Array:
-    """The second assumption."""
-    return ROUNDINGS_PER_TERM * magnitude + np.sqrt(terms)[:, None] * abs(value)
-
-
-def _combined(a: Array, b: Array) -> Array:
-    """The first assumption."""
-    return np.sqrt(a * a + b * b)
+    def error_if_on(self, step: Step, v: Operand, unit_size: Array) -> Array:
+        """What each comparison adds if its unit is not 0."""
+        program = self.program
+        results = step.values
+        u_values = step.links.source[0::2]
+        v_values = step.links.source[1::2]
+        error = self.roundoff.unit * (2 * unit_size + np.maximum(-self.lo[results], self.hi[results]))
+        error[program.is_piece[v_values] & (program.leaf_entries[v_values] == 0)] = 0  # max(u, 0) is exactly relu(u).
+        # Between two pieces, v and u - v are separate products. So v's rounding does not cancel, and is in both.
+        of_pieces = program.is_piece[u_values] & program.is_piece[v_values]
+        error[of_pieces] += 2 * v.direct[of_pieces]
+        return error
