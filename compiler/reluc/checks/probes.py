@@ -16,6 +16,8 @@ FEWEST_POINTS = 16
 MOST_POINTS = 256
 TIES = 256
 FARTHEST_TIE = 1e12  # Pieces that tie further out than this stand for "never". Nearer in than 1 over it, they tie at 0.
+# Ties through 0 look the same at every scale. A domain gives them a scale, but one as wide as 1e20 stands for "any".
+WIDEST_UNCUT = 1e5
 FAR = 2.0**24  # The far points reach so many times further than the natural box.
 
 RUNGS = 8.0 ** np.arange(10)  # The scales of the ladder: 1, 8, 64, and so on to about 1e8.
@@ -25,7 +27,7 @@ RUNG_POINTS = 64
 def natural_box(program: Program, domain: Box) -> Box:
     """The part of the domain in which the envelope has its detail: out to twice where the typical tie cuts each axis.
 
-    It is measured from the domain's point nearest to 0. An input that no tie cuts gets its whole range, or else 1.
+    It is measured from the domain's point nearest to 0. An input that no tie cuts gets its range, if it has one, or 1.
     """
     if domain.simplex:
         return domain
@@ -37,7 +39,7 @@ def natural_box(program: Program, domain: Box) -> Box:
     ordered = np.sort(np.vstack([np.where(is_cut, cuts, np.inf), np.full(program.inputs, np.inf)]), axis=0)
     typical = ordered[is_cut.sum(axis=0) // 2, np.arange(program.inputs)]
     is_bounded = np.isfinite(domain.lo) & np.isfinite(domain.hi)
-    reach = np.where(is_cut.any(axis=0) | is_bounded, 2 * typical, 1.0)
+    reach = np.where(is_cut.any(axis=0), 2 * typical, np.where(is_bounded, WIDEST_UNCUT, 1.0))
     # Far from 0, a narrower box than this would be lost in the rounding of its own sides.
     return domain.around(np.maximum(reach, 1e-3 * abs(domain.nearest)))
 

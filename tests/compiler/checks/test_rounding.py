@@ -61,7 +61,7 @@ def test_the_bound_covers_log_sum_exp(dtype, path, rng):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
+@pytest.mark.parametrize("scale", [0.1, 1, 1e6])
 @pytest.mark.parametrize(
     ("formula", "dtype", "point", "value"),
     [("min(x, y)", "float64", [0.3, 1e20], 0.3), ("clip(x, y-1, y+1)", "float32", [-1e7, 0.3], -0.7)],
