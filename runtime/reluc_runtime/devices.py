@@ -20,6 +20,33 @@ REMEDIES = {
     "cuda": "check the NVIDIA driver, and run `pip install 'onnxruntime-gpu[cuda,cudnn]'`",
     "webgpu": "check the GPU driver and the Vulkan loader",
 }
+# How onnxruntime, its GPU providers, protobuf and the system's loader say that memory ran out, in lower case.
+SIGNS_OF_NO_MEMORY = (
+    "bad_alloc",
+    "bad allocation",
+    "out of memory",
+    "cannot allocate memory",
+    "failed to allocate",
+    "alloc failed",
+    "failed to map segment",
+    "pthread_create failed",  # There is no room for a thread's stack.
+)
+
+
+def raise_outside_cause(failure: BaseException) -> None:
+    """If a native library failed through no fault of the model, raise what did happen: a signal, or a lack of memory.
+
+    Such libraries wrap those in exceptions of their own. Ctrl-C during an import, for one, becomes an ImportError.
+    """
+    cause: BaseException | None = failure
+    while cause is not None:
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        if isinstance(cause, MemoryError) or any(sign in str(cause).lower() for sign in SIGNS_OF_NO_MEMORY):
+            raise MemoryError(f"out of memory; free some, or use a smaller model ({one_line(cause)})") from None
+        cause = cause.__cause__
+    if isinstance(failure, ImportError):
+        raise Error(f"a library cannot be imported; install reluc again ({one_line(failure)})") from None
 
 
 def open_session(content: bytes, folder: Path, device: Device) -> "InferenceSession":
@@ -49,6 +76,7 @@ def _open_on_gpu(content: bytes, options: "SessionOptions", device: Device) -> "
     try:
         session = onnxruntime.InferenceSession(content, options, providers=providers, enable_fallback=False)
     except Exception as cause:  # onnxruntime's exceptions share no other base.
+        raise_outside_cause(cause)
         raise Error(
             f"the model cannot run wholly on {device}: {REMEDIES[device]}, "
             f'and export with dtype="float32" and target="gpu" ({one_line(cause)})'

@@ -13,7 +13,7 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, one_line
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, MaybeNone, Numbers, PathLike
-from reluc_runtime.devices import Device, open_session
+from reluc_runtime.devices import Device, open_session, raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 from reluc_runtime.reach import Reach
 
@@ -83,6 +83,7 @@ class Model:
         except Error:
             raise
         except Exception as cause:  # onnxruntime's exceptions share no other base.
+            raise_outside_cause(cause)
             raise Error(f"not a whole, valid ONNX model: {one_line(cause)}") from None
 
     def _describe_graph(self) -> None:
@@ -219,6 +220,7 @@ class Model:
             # Our own outputs have the right shape. Anyone else's are flattened and joined, as the inputs are.
             values = results[0] if self.metadata else np.hstack([result.reshape(needed, -1) for result in results])
         except Exception as cause:
+            raise_outside_cause(cause)
             raise Error(f"onnxruntime could not run the model: {one_line(cause)}") from None
         return values[:count]
 
