@@ -12,7 +12,7 @@ from reluc.pipeline import compile
 from reluc.report import Report
 from reluc_models.io.detection import is_onnx
 from reluc_models.io.files import reading
-from reluc_models.io.onnx.file import data_inputs, open_model, recorded
+from reluc_models.io.onnx.file import data_inputs, open_model, recorded, remove_guard
 from reluc_models.io.reading import read
 from reluc_runtime.base.errors import Error, one_line
 from reluc_runtime.base.types import PathLike
@@ -29,6 +29,7 @@ RECORDED_FIELDS = (
     "unit_bound",
     "depth_bound",
     "domain",
+    "outside",
     "error_bound",
     "error_domain",
     "error_certified",
@@ -69,13 +70,14 @@ def inspect(path: PathLike) -> Report:
 
 
 def _counted(model: onnx.ModelProto) -> Report:
-    """What the graph itself shows. Empties the model's large weights."""
+    """What the graph itself shows. Empties the model's large weights, and removes its guard, which is no unit."""
     feeds = data_inputs(model)
     file_size = _stored_bytes(model)
     file_nonzeros = _nonzeros(model)
     operators = Counter(node.op_type for node in model.graph.node)
     dtype = helper.tensor_dtype_to_np_dtype(feeds[0].type.tensor_type.elem_type)
 
+    remove_guard(model)
     sizes = _tensor_sizes(model)
     widths = _relus_by_depth(model, sizes)
     return Report(
@@ -99,6 +101,8 @@ def _with_recorded_fields(counted: Report, model: onnx.ModelProto) -> Report:
     if stored.get("form") == "relu":  # The units that its skip connections replace are in no graph.
         names += LAYER_FIELDS
     report = replace(counted, **{name: stored[name] for name in names if name in stored})
+    if report.domain is not None and report.outside is None:  # Release 0.1.0 wrote no guards.
+        report = replace(report, outside="wrong")
     if report.error_bound is None and report.error_certified is not None:  # JSON has no infinity.
         return replace(report, error_bound=math.inf)
     return report

@@ -6,6 +6,7 @@ docs/internals.md follows one envelope through every stage.
 from dataclasses import replace
 from typing import SupportsIndex, get_args
 
+from reluc.backends.builder import Graph
 from reluc.backends.dense import dense_form
 from reluc.backends.fast import fast_form
 from reluc.backends.relu import relu_form
@@ -142,14 +143,24 @@ def export(
         if depth is not None:
             raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
         source = f.source if isinstance(f, Network) else Source.of(f, domain, prune)
-        graph = fast_form(source.program, source.domain, precision, target, Want(winner, gradient))
-        return write_checked(graph, path, source, replace(describe(source), form=form), tolerance)
+        graph = fast_form(source, precision, target, Want(winner, gradient))
+        return write_checked(graph, path, source, _of_file(describe(source), form, graph), tolerance)
 
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth)
-    graph = relu_form(net.trees, precision) if form == "relu" else dense_form(net, precision)
-    return write_checked(graph, path, net.source, replace(net.report(), form=form), tolerance, net)
+    graph = relu_form(net.trees, precision, net.source.guard) if form == "relu" else dense_form(net, precision)
+    return write_checked(graph, path, net.source, _of_file(net.report(), form, graph), tolerance, net)
+
+
+def _of_file(report: Report, form: Form, graph: Graph) -> Report:
+    """The report, with the file's form and what the file does outside its domain."""
+    report = replace(report, form=form)
+    if report.domain is None:
+        return report
+    if form == "dense":  # Its layers carry x relative to the sides, and a verifier could not read a guard.
+        return replace(report, outside="wrong")
+    return replace(report, outside="nan" if graph.is_guarded else "right")
 
 
 def _refuse_given(**is_given: bool) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Literal, TypeAlias
 
 from reluc.options import Form
 from reluc.source import Source
@@ -11,6 +12,13 @@ from reluc_runtime.base.box import BoxJson
 from reluc_runtime.base.types import MaybeNone
 
 MOST_NUMBERS = 24  # A longer list is shown by its first and last few.
+
+Outside: TypeAlias = Literal["nan", "right", "wrong"]
+OUTSIDE_TEXT: dict[Outside, str] = {
+    "nan": "outside it, a bare file gives NaN",
+    "right": "outside it, a bare file is still right, but for rounding",
+    "wrong": "outside it, a bare file may be wrong without a sign",
+}
 
 
 @dataclass(frozen=True)
@@ -37,11 +45,12 @@ class Report:
         error_certified: Whether that bound is proved, and not an estimate.
         form: The form that the file was exported in.
         dtype: The type of the file's inputs.
-        relus: The values that the file's Relu nodes compute for one point.
+        relus: The values that the file's Relu nodes compute for one point, apart from those that guard its domain.
         relu_depth: The most Relu nodes on one path through the file.
         file_nonzeros: The file's nonzero floating-point constants; None if some are in a file of their own.
         file_size: Its bytes, with any external data.
         operators: How many nodes it has of each operator.
+        outside: What the bare file gives outside its domain: "nan", "right" or "wrong". `load` refuses such points.
         rounding_error: The largest error that `export` saw when it ran the file.
         rounding_bound: The most that rounding can put the file off, anywhere in `rounding_domain`.
         rounding_domain: The domain's box, with each open side closed as far out as the tolerance allows.
@@ -76,6 +85,7 @@ class Report:
     file_nonzeros: int | MaybeNone = None
     file_size: int | MaybeNone = None
     operators: dict[str, int] | MaybeNone = None
+    outside: Outside | MaybeNone = None
     rounding_error: float | MaybeNone = None
     rounding_bound: float | MaybeNone = None
     rounding_domain: BoxJson | MaybeNone = None
@@ -108,7 +118,8 @@ class Report:
 
     def _validity_lines(self) -> Iterator[tuple[str, str]]:
         if self.domain:
-            yield "domain", f"{_domain_text(self.domain)}; a bare file is valid there only"
+            outside = "valid there only" if self.outside is None else OUTSIDE_TEXT[self.outside]
+            yield "domain", f"{_domain_text(self.domain)}; {outside}"
         has_own_domain = self.error_domain not in (None, self.domain)  # Then even an error of 0 is news.
         if self.error_bound or has_own_domain:
             yield "error", self._error_text()

@@ -17,6 +17,12 @@ class Source:
     envelope: Envelope
     domain: Box
     program: Program
+    holds_everywhere: bool = False  # Whether the program is known to be right outside the domain too.
+
+    @property
+    def guard(self) -> Box | None:
+        """The domain, if a file that is made from this must give NaN outside it."""
+        return None if self.holds_everywhere or self.domain.everywhere else self.domain
 
     @staticmethod
     def of(f: Envelope, domain: Domain, prune: bool) -> "Source":
@@ -25,6 +31,9 @@ class Source:
             raise Error(f"expected an envelope; got {type(f).__name__}. Build one, or open a file with reluc.read")
         program = f.program
         box = f.box(domain)
+        holds_everywhere = f.domain is None
         if prune:
-            program, box = pruning.prune(simplify(program), box)
-        return Source(f, box, program)
+            whole = simplify(program)
+            program, box = pruning.prune(whole, box)
+            holds_everywhere = holds_everywhere and len(program.links) == len(whole.links)
+        return Source(f, box, program, holds_everywhere)

@@ -10,7 +10,8 @@ Relu_3_0 = Relu(MatMul_2_0)
 y = Add(Relu_3_0, c_4)
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -95,7 +96,9 @@ class Graph:
         self.constants: dict[str, Array] = {}
         self.outputs: list[onnx.ValueInfoProto] = []
         self.widest = inputs  # The most values that a tensor holds for each point. `load` sizes its batches by this.
+        self.is_guarded = False  # Whether it gives NaN outside its domain.
         self._names_given = 0
+        self._prefix = ""
         self._shared: dict[int, str] = {}
 
     @property
@@ -104,7 +107,14 @@ class Graph:
 
     def new_name(self, stem: str) -> str:
         self._names_given += 1
-        return f"{stem}_{self._names_given}"
+        return f"{self._prefix}{stem}_{self._names_given}"
+
+    @contextlib.contextmanager
+    def naming(self, prefix: str) -> Iterator[None]:
+        """Put a prefix on the names of the nodes and constants that the block adds."""
+        self._prefix = prefix
+        yield
+        self._prefix = ""
 
     def note_width(self, width: int) -> None:
         """Note that some tensor holds so many values for each point."""

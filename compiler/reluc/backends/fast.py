@@ -9,14 +9,14 @@ body, with no control flow. For a CPU the file holds it twice, and an If chooses
 
 from reluc.backends.blocks import in_blocks
 from reluc.backends.builder import INT64, Graph, Output, Tensor
+from reluc.backends.guard import guarded_by_comparing
 from reluc.backends.lookup import head_lookup
 from reluc.backends.ops import OnnxOps
 from reluc.options import Target
+from reluc.source import Source
 from reluc_models.expr.algebra import MAX
-from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_models.ir.to_plan import to_plan
-from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Precision
@@ -37,10 +37,11 @@ CPU_SLAB = 1 << 16
 GPU_SLAB = 1 << 12
 
 
-def fast_form(program: Program, box: Box, precision: Precision, target: Target, want: Want) -> Graph:
-    """The graph of a program, with the outputs `y` and whichever of `winner` and `gradient` are wanted."""
-    graph = Graph(program.inputs, precision)
-    body = _Body(graph, simplify(program), box, target, want)
+def fast_form(source: Source, precision: Precision, target: Target, want: Want) -> Graph:
+    """The graph of a source, with the outputs `y` and whichever of `winner` and `gradient` are wanted."""
+    graph = Graph(source.program.inputs, precision)
+    body = _Body(graph, source, target, want)
+    graph.is_guarded = body.guard is not None or body.lookup is not None
     if target == "gpu":
         results = body.write(graph.x)
         graph.widest = body.width
@@ -66,9 +67,9 @@ def _whole_or_in_blocks(graph: Graph, body: "_Body") -> list[Tensor]:
 class _Body:
     """The nodes that lead from some points to their outputs. Written twice, they store the plan's arrays once."""
 
-    def __init__(self, graph: Graph, program: Program, box: Box, target: Target, want: Want) -> None:
+    def __init__(self, graph: Graph, source: Source, target: Target, want: Want) -> None:
         slab = CPU_SLAB if target == "cpu" else GPU_SLAB
-        plan = to_plan(program, slab)
+        plan = to_plan(simplify(source.program), slab)
         if want.winner and plan.no_winner:
             raise Error(plan.no_winner)
         self.graph = graph
@@ -76,7 +77,9 @@ class _Body:
         self.want = want
         self.stages = Stages(plan, slab)
         self.outputs = _outputs(graph, plan, want)
-        self.lookup = head_lookup(plan.head, box, graph.dtype) if target == "cpu" else None
+        self.lookup = head_lookup(plan.head, source.domain, graph.dtype) if target == "cpu" else None
+        lookup_is_enough = self.lookup is not None and not source.domain.strict  # It gives NaN outside the box.
+        self.guard = None if lookup_is_enough else source.guard
         # A plain max or min of pieces, whose values alone are wanted, needs none of the stages.
         self.is_plain = plan.sign != 0 and want.only_values and self.lookup is None
 
@@ -87,12 +90,14 @@ class _Body:
         else:
             head_width = min(slab, len(plan.head.b))
         self.width = plan.inputs + head_width + self.stages.size(want)  # About the values held for each point.
+        if self.guard is not None:
+            self.width += 2 * plan.inputs
 
     def write(self, X: Tensor, x_and_one: Tensor | None = None) -> list[Tensor]:
         """The outputs for the points X. For `x_and_one`, see OnnxOps."""
         ops = OnnxOps(self.graph, x_and_one)
         if self.is_plain:
-            return [self._plain(ops, X)]
+            return [self._guarded(ops, self._plain(ops, X), X)]
 
         # At a tie the gradient is the winner's, so the stages find winners for that too.
         finds_winners = not self.want.only_values and self.plan.no_winner is None
@@ -102,6 +107,7 @@ class _Body:
 
         # The stages put the outputs first and the points second. A file has them the other way round.
         y = self._with_nan(ops, result.value.transpose(), X, head)
+        y = self._guarded(ops, y, X)
         outputs = [y]
         if self.want.winner:
             is_number = ops.equal(y, y)
@@ -110,6 +116,9 @@ class _Body:
             zeros_or_nan = (y * self.graph.constant(0.0)).reshape((-1, len(self.plan.outputs), 1))
             outputs.append(result.gradient.transpose((1, 0, 2)) + zeros_or_nan)
         return outputs
+
+    def _guarded(self, ops: OnnxOps, y: Tensor, X: Tensor) -> Tensor:
+        return y if self.guard is None else guarded_by_comparing(y, self.guard, ops, X)
 
     def _with_nan(self, ops: OnnxOps, y: Tensor, X: Tensor, head: Result[Tensor]) -> Tensor:
         """`y`, but NaN for each point that is not finite, or that the lookup does not cover; except in a plain max.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reluc.backends.builder import Tensor
+from reluc.backends.guard import accepted
 from reluc.backends.ops import OnnxOps
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import padded
@@ -33,7 +34,6 @@ class Cells:
 
     lo: Array
     scale: Array
-    shape: Array  # The cells along each axis.
     strides: Array  # [inputs, 1]
     candidates: Array  # [cells, length]: the rows of the head that can win in each cell.
 
@@ -48,6 +48,7 @@ class HeadLookup:
 
     groups: list[Cells]
     pieces: Array  # For each row of the head, the slopes and then the bias.
+    box: Box  # With its slack. Every group's grid covers it.
 
     @property
     def candidates(self) -> int:
@@ -65,16 +66,19 @@ class HeadLookup:
         x_and_one = ops.x_and_one
         if x_and_one is None:
             x_and_one = graph.op("Pad", X, graph.integers([0, 0, 0, 1]), graph.constant(1.0))
-        zero = graph.constant(0.0)
         as_columns = x_and_one.reshape((-1, graph.inputs + 1, 1))
+
+        is_past_lo = graph.op("GreaterOrEqual", X, ops.constant(self.box.lo))
+        is_before_hi = graph.op("LessOrEqual", X, ops.constant(self.box.hi))
+        is_inside = graph.op("And", is_past_lo, is_before_hi)  # [N, inputs]
+        zero_or_nan = ops.sum(ops.where(is_inside, graph.constant(0.0), graph.constant(np.nan)), axis=1)
 
         values = []
         winners = []
         for cells in self.groups:
-            rows, is_inside = _find_candidates(ops, cells, X, zero)
+            rows = _find_candidates(ops, cells, X, is_inside)
             pieces = graph.op("Gather", ops.constant(self.pieces), rows)  # [N, length, inputs + 1]
             table = (pieces @ as_columns).reshape((-1, cells.length))
-            zero_or_nan = ops.sum(ops.where(is_inside, zero, graph.constant(np.nan)), axis=1)
             values.append((ops.max(table, axis=1) + zero_or_nan).reshape((1, -1)))
             if not want.only_values:
                 best = ops.argmax(table, axis=1, keepdims=True)
@@ -83,25 +87,24 @@ class HeadLookup:
         return Result(value=ops.concat(values), winner=ops.concat(winners) if winners else None)
 
 
-def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows that can win at each point, as [N, length]; and which of its inputs are in the grid, as [N, inputs]."""
+def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, is_inside: Tensor) -> Tensor:
+    """The rows that can win at each point, as [N, length]."""
     graph = ops.graph
     position = graph.op("Floor", (X - ops.constant(cells.lo)) * ops.constant(cells.scale))
-    is_past_start = graph.op("GreaterOrEqual", position, zero)
-    is_before_end = graph.op("Less", position, ops.constant(cells.shape))
-    is_inside = graph.op("And", is_past_start, is_before_end)
     # A point outside gets some cell all the same, since Gather fails on an index that is out of range.
-    cell = ops.where(is_inside, position, zero) @ ops.constant(cells.strides)
-    rows = graph.op("Gather", ops.constant(cells.candidates), cell.as_integers().reshape((-1,)))
-    return rows, is_inside
+    cell = ops.where(is_inside, position, graph.constant(0.0)) @ ops.constant(cells.strides)
+    return graph.op("Gather", ops.constant(cells.candidates), cell.as_integers().reshape((-1,)))
 
 
 def head_lookup(head: Head, box: Box, dtype: np.dtype) -> HeadLookup | None:
     """The lookup for a head on a box; or None, if there is none that beats a scan of all the pieces."""
     if not (box.bounded and can_index(head)):
         return None
+    box = accepted(box, dtype)
+    if not box.bounded:  # A side is beyond what the type holds.
+        return None
     groups = [_cells(head, group, box, dtype) for group in range(head.groups)]
-    lookup = HeadLookup(groups, pieces=np.column_stack([head.A, head.b]))
+    lookup = HeadLookup(groups, pieces=np.column_stack([head.A, head.b]), box=box)
     return lookup if lookup.candidates * LEAST_GAIN <= len(head.b) else None
 
 
@@ -110,8 +113,8 @@ def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
 
     inputs = len(box.lo)
     rows = slice(head.offsets[group], head.offsets[group + 1])
-    covered = box.with_slack(dtype).with_slack(np.float64)  # Every accepted point is strictly inside the grid.
-    one_cell = Grid.whole(head.A[rows].astype(dtype), head.b[rows], covered.lo, covered.hi)
+    # The grid adds a margin that is wider than rounding, so a point of the box never gets a position outside it.
+    one_cell = Grid.whole(head.A[rows].astype(dtype), head.b[rows], box.lo, box.hi)
     grid = _best_refinement(one_cell, most_table_bytes=MOST_BYTES // head.groups)
 
     entries, _ = padded(grid.offsets, np.arange(grid.cells))
@@ -121,7 +124,6 @@ def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
     return Cells(
         lo=grid.lo[:inputs],
         scale=grid.scale[:inputs],
-        shape=shape,
         strides=np.array(strides)[:, None],
         candidates=(rows.start + grid.members[entries.T]).astype(ROW_TYPE),
     )

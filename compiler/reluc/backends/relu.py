@@ -20,8 +20,10 @@ from scipy import sparse
 
 from reluc.backends.builder import Graph, Output, Tensor
 from reluc.backends.columns import by_kind, gather, product
+from reluc.backends.guard import guarded_by_overflow
 from reluc.lower.trees import Trees, operands
 from reluc_models.ir.program import Program
+from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array, Precision
 from reluc_runtime.staged.routing import NOWHERE, Locations
 
@@ -34,7 +36,8 @@ COMPARISON = -2
 SUM = -1
 
 
-def relu_form(trees: Trees, precision: Precision) -> Graph:
+def relu_form(trees: Trees, precision: Precision, guard: Box | None) -> Graph:
+    """The graph of some trees. If there is a `guard`, it gives NaN outside that."""
     program = trees.program
     graph = Graph(program.inputs, precision)
     writer = _writer(graph, program)
@@ -43,8 +46,11 @@ def relu_form(trees: Trees, precision: Precision) -> Graph:
         values = step.values.start + is_stored[step.values].nonzero()[0]
         if len(values):
             writer.store(values)
-    y = writer.fetch(program.outputs).transpose()
-    graph.add_output(Output("y", (len(program.outputs),), graph.dtype), y)
+    y = writer.fetch(program.outputs)
+    if guard is not None:
+        y = guarded_by_overflow(y, guard, writer.layout.leaves)
+        graph.is_guarded = True
+    graph.add_output(Output("y", (len(program.outputs),), graph.dtype), y.transpose())
     return graph
 
 

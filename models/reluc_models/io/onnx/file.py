@@ -10,14 +10,20 @@ from onnx import numpy_helper
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.base.unpacking import read_bytes
+from reluc_runtime.devices import raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
+
+# How the names start in the guard of one of our files, which gives NaN outside its domain.
+GUARD_PREFIX = "guard/"  # Those of the nodes and constants that tell where a point is.
+GUARDED_PREFIX = "guarded/"  # That of the node that puts in the NaN. Its second input has the values.
 
 
 def open_model(path: PathLike) -> onnx.ModelProto:
     """The model, without its external data."""
     try:
         model = onnx.load_model_from_string(read_bytes(path))
-    except DecodeError:
+    except DecodeError as cause:
+        raise_outside_cause(cause)
         raise Error("not a whole ONNX model: the file is truncated or damaged") from None
     if not (model.opset_import and model.graph.output and data_inputs(model)):
         raise Error("not a whole ONNX model: it lacks its opset, its inputs or its outputs")
@@ -36,6 +42,21 @@ def recorded(model: onnx.ModelProto) -> FileMetadata:
     return parse_metadata(entries.get(METADATA_KEY))
 
 
+def remove_guard(model: onnx.ModelProto) -> None:
+    """Leave only the nodes that give the values. The metadata states the domain that the guard stands for."""
+    if recorded(model).get("domain") is None:
+        return
+    graph = model.graph
+    for node in graph.node:
+        if node.name.startswith(GUARDED_PREFIX):
+            node.op_type = "Identity"
+            node.input[:] = node.input[1:2]
+    for entries in (graph.node, graph.initializer):
+        for position in reversed(range(len(entries))):
+            if entries[position].name.startswith(GUARD_PREFIX):
+                del entries[position]
+
+
 def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     """A stored tensor. External data must lie inside the model's folder."""
     try:
@@ -43,6 +64,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
             _require_inside(tensor, folder)
         array = numpy_helper.to_array(tensor, str(folder))
     except Exception as cause:  # onnx raises whatever numpy or its own checker does.
+        raise_outside_cause(cause)
         name = show(tensor.name)
         raise Error(f"cannot read the tensor {name} of shape {list(tensor.dims)}: {one_line(cause)}") from None
     is_foreign_type = array.dtype.kind == "V"  # One that numpy does not have, such as bfloat16.

@@ -17,7 +17,7 @@ from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Groups, Input, Node, the_input
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.file import data_inputs, open_model, recorded, to_array
+from reluc_models.io.onnx.file import data_inputs, open_model, recorded, remove_guard, to_array
 from reluc_models.io.onnx.folding import fold
 from reluc_models.io.onnx.moving import MOVING, move, required, split_to_sequence
 from reluc_models.io.onnx.operators import OPERATORS
@@ -28,6 +28,7 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array, PathLike, Precision
+from reluc_runtime.devices import raise_outside_cause
 
 Result: TypeAlias = Value | list[Value]  # What a name in the graph stands for: a tensor, or a sequence of them.
 
@@ -47,7 +48,9 @@ READABLE = {*OPERATORS, *MOVING, *ON_CONSTANTS, "Shape", "Size", "SplitToSequenc
 
 
 def read(path: PathLike) -> Envelope:
-    return from_model(open_model(path), Path(path).resolve().parent)
+    model = open_model(path)
+    remove_guard(model)
+    return from_model(model, Path(path).resolve().parent)
 
 
 def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
@@ -60,6 +63,7 @@ def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
             with np.errstate(all="ignore"):
                 importer.add_node(node)
         except Exception as cause:  # A malformed node can fail anywhere in numpy or in ONNX's own operators.
+            raise_outside_cause(cause)
             raise _unreadable(node, position, cause) from None
     outputs = [importer.output(output.name, x) for output in model.graph.output]
     f = Envelope(algebra.concatenate(outputs), x.size, Metadata(_precision(feeds)))
