@@ -59,6 +59,8 @@ def compile(
     with working("compiling"):
         simple = simplify(source.program) if optimize else source.program
         program, spare = _within_depth(simple, box, depth)
+        if program is not simple:
+            source = _shallow_source(source, simple)
         most_units = unit_bound(program, optimize, spare)
         most_layers = depth_bound(source.program) if depth is None else depth
 
@@ -96,6 +98,13 @@ def _within_depth(program: Program, box: Box, depth: int | None) -> tuple[Progra
     from reluc.lower.shallow import make_shallow  # It loads scipy's convex hulls, which takes a while.
 
     return make_shallow(program, box, depth), 0
+
+
+def _shallow_source(source: Source, program: Program) -> Source:
+    """The source of a network that was made shallow from `program`, which may have been pruned on the way."""
+    from reluc.lower.shallow import prunes_first
+
+    return replace(source, holds_everywhere=False) if prunes_first(program) else source
 
 
 def export(

@@ -7,9 +7,12 @@ body, with no control flow. For a CPU the file holds it twice, and an If chooses
     else:                     body(block) for each block of x
 """
 
+import numpy as np
+from scipy import sparse
+
 from reluc.backends.blocks import in_blocks
 from reluc.backends.builder import INT64, Graph, Output, Tensor
-from reluc.backends.guard import guarded_by_comparing
+from reluc.backends.guard import guarded_by_comparing, guarded_by_overflow
 from reluc.backends.lookup import head_lookup
 from reluc.backends.ops import OnnxOps
 from reluc.options import Target
@@ -118,7 +121,18 @@ class _Body:
         return outputs
 
     def _guarded(self, ops: OnnxOps, y: Tensor, X: Tensor) -> Tensor:
-        return y if self.guard is None else guarded_by_comparing(y, self.guard, ops, X)
+        """`y`, but NaN outside the domain. Comparing takes the fewest nodes, but overflow is quicker in a block."""
+        if self.guard is None:
+            return y
+        if ops.x_and_one is None:
+            return guarded_by_comparing(y, self.guard, ops, X)
+        x_and_one = ops.x_and_one.transpose()
+        bias_last = np.roll(np.arange(1 + self.plan.inputs), -1)
+
+        def evaluate(rows: sparse.csr_array) -> Tensor:
+            return ops.product(rows[:, bias_last], x_and_one)
+
+        return guarded_by_overflow(y.transpose(), self.guard, evaluate).transpose()
 
     def _with_nan(self, ops: OnnxOps, y: Tensor, X: Tensor, head: Result[Tensor]) -> Tensor:
         """`y`, but NaN for each point that is not finite, or that the lookup does not cover; except in a plain max.

@@ -28,8 +28,7 @@ SUBSTEPS = 8  # Each of the program's steps is spread into so many, to make room
 
 def make_shallow(program: Program, box: Box, depth: int) -> Program:
     """The program with its tallest maxima of pieces as signed sums over faces, so that it fits in `depth` layers."""
-    intercepts = abs(program.bias[program.bias != 0])
-    if len(intercepts) and intercepts.max() > HUGE * np.quantile(intercepts, 0.1):
+    if prunes_first(program):
         # A piece such as -1e30, which stands for "never", would squash the rest of the hull flat.
         pruned, _ = prune(program, Box(box.lo, box.hi))
         program = simplify(pruned)
@@ -48,6 +47,12 @@ def make_shallow(program: Program, box: Box, depth: int) -> Program:
             raise Error(f"depth {depth} cannot be reached: {cause}. The least depth without it is {least}") from None
         faces.add(value, SUBSTEPS * program.step[value], pieces, interior_faces(simplices))
     return _with_faces(program, chosen, faces)
+
+
+def prunes_first(program: Program) -> bool:
+    """Whether some intercept is so huge that `make_shallow` prunes. Its result then holds only on the box."""
+    intercepts = abs(program.bias[program.bias != 0])
+    return bool(len(intercepts) and intercepts.max() > HUGE * np.quantile(intercepts, 0.1))
 
 
 def _maxima_to_replace(program: Program, depth: int) -> Array:

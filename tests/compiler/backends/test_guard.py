@@ -22,12 +22,20 @@ FORMS = [
 RANGES = [(0, 1), (0, 1e-9), (-1e9, 0), (-0.3, 0.1), (1000, 1001), (2, 2), (0, np.inf), (-np.inf, -7.7)]
 
 
+@pytest.fixture(autouse=True)
+def blocks_from_two_points(monkeypatch):
+    monkeypatch.setattr("reluc.backends.fast.FEW_VALUES", 0)
+
+
 def in_onnxruntime(path, X):
     for level in onnxruntime.GraphOptimizationLevel.__members__.values():
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = level
         options.intra_op_num_threads = 1
-        yield onnxruntime.InferenceSession(path, options).run(None, {"x": X})
+        session = onnxruntime.InferenceSession(path, options)
+        yield session.run(None, {"x": X})
+    one_by_one = [session.run(None, {"x": x[None]}) for x in X]
+    yield [np.concatenate(results) for results in zip(*one_by_one)]
 
 
 def in_reference(path, X):
