@@ -16,10 +16,11 @@ from reluc_models.envelope import Envelope
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed, ensure
+from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import input_labels, listing, sum_text
 from reluc_runtime.base.ragged import batches, offsets_of
-from reluc_runtime.base.types import Array, Numbers
+from reluc_runtime.base.types import Array, Points
 from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
@@ -89,15 +90,16 @@ class Network:
         """Each layer's weights, as a scipy sparse array of shape (out, in), and its bias."""
         return [(matrix[:, 1:], matrix @ np.eye(1, matrix.shape[1])[0]) for matrix in self.matrices]
 
-    def __call__(self, X: Numbers) -> Array:
-        """Run the layers in float64. The shapes are those of the envelope's `f(X)`.
+    def __call__(self, X: Points) -> Array:
+        """Run the layers in float64. It takes points as the envelope's `f(X)` does, and gives the same shapes.
 
         It refuses a point outside the domain, and one so far out that rounding may have spoilt its value.
 
         >>> reluc.compile(reluc.parse("max(x, y)"))([[1, 2], [5, 3]])
         array([2., 5.])
         """
-        points, single = as_points(X, self.envelope.inputs)
+        inputs = self.envelope.inputs
+        points, single = as_points(by_name(X, self.envelope.named_inputs, inputs), inputs)
         if not self.domain.everywhere:
             self.domain.require(points)
         result = self.run_unchecked(points)
@@ -149,6 +151,8 @@ class Network:
     def to_torch(self) -> "SparseNetwork":
         """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight.
 
+        It refuses points outside the domain, and so does the envelope that its `to_envelope()` gives back.
+
         >>> import torch
         >>> reluc.compile(reluc.parse("max(x, y)")).to_torch()(torch.tensor([1.0, 2.0])).item()
         2.0
@@ -156,7 +160,8 @@ class Network:
         require("torch", "to_torch()")
         from reluc.backends.torch import SparseNetwork
 
-        return SparseNetwork(self.layers)
+        domain = None if self.domain.everywhere else self.domain
+        return SparseNetwork(self.layers, self.envelope.metadata._replace(actions=None, domain=domain))
 
     def to_networkx(self) -> "networkx.DiGraph":
         """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight.

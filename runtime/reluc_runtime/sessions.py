@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import numpy as np
 
+from reluc_runtime.base.actions import ActionList
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, choose, one_line
+from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array, MaybeNone, Numbers, PathLike
+from reluc_runtime.base.types import Array, MaybeNone, PathLike, Points
 from reluc_runtime.devices import Device, open_session, raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 from reluc_runtime.reach import Reach
@@ -51,7 +53,8 @@ class Model:
         domain: Where the file holds. Its `lo` and `hi` are infinite where it is open.
         named_inputs: The names of the inputs, or None.
         named_outputs: The names of the outputs, or None.
-        actions: In a policy, the action of each piece, by the number that `winner` gives. Otherwise None.
+        actions: In a policy, a list of each piece's action, so that `actions[model.winner(X)]` gives each point's.
+            Otherwise None.
         metadata: All that reluc recorded in the file; empty for anyone else's.
         session: The `onnxruntime.InferenceSession`.
 
@@ -66,7 +69,7 @@ class Model:
     domain: Box
     named_inputs: list[str] | MaybeNone
     named_outputs: list[str] | MaybeNone
-    actions: list[str] | MaybeNone
+    actions: ActionList | MaybeNone
     metadata: FileMetadata
     session: "InferenceSession"
 
@@ -113,7 +116,8 @@ class Model:
         self.domain = Box.from_json(self.metadata.get("domain"), self.inputs)
         self.named_inputs = self.metadata.get("input_names")
         self.named_outputs = self.metadata.get("output_names")
-        self.actions = self.metadata.get("actions")
+        actions = self.metadata.get("actions")
+        self.actions = None if actions is None else ActionList(actions)
         reach = self.metadata.get("reach")
         self._reach = None if reach is None else Reach.from_json(reach, self.inputs)
         self._has_domain = not self.domain.everywhere
@@ -131,11 +135,12 @@ class Model:
         point = np.full(self.inputs, 1 / self.inputs) if self.domain.strict else self.domain.nearest
         return int(np.size(self(point)))
 
-    def __call__(self, X: Numbers) -> Array:
+    def __call__(self, X: Points) -> Array:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN. One outside
-        the domain is refused, and so is one so far out that rounding may have spoilt its value.
+        the domain is refused, and so is one so far out that rounding may have spoilt its value. The columns of a
+        data frame, an Arrow table or a dict are matched to the inputs by name.
 
         >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
         >>> reluc.load("f.onnx")([[1, 2], [5, 3]])
@@ -153,7 +158,7 @@ class Model:
         rows = batches(len(points), self._batch_size)
         return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
 
-    def winner(self, X: Numbers) -> Array:
+    def winner(self, X: Points) -> Array:
         """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
 
         It needs a `fast` file that was exported with `winner=True`.
@@ -165,7 +170,7 @@ class Model:
         self._require_output("winner")
         return self._run(X, ["winner"], -1)
 
-    def gradient(self, X: Numbers) -> Array:
+    def gradient(self, X: Points) -> Array:
         """The gradient of each value of `model(X)`, along a last axis of length `inputs`.
 
         It needs a `fast` file that was exported with `gradient=True`.
@@ -181,9 +186,9 @@ class Model:
         if name not in self._outputs:
             raise Error(f'the model has no {name} output; export it with form="fast" and {name}=True')
 
-    def _run(self, X: Numbers, outputs: list[str], if_nan: float) -> Array:
+    def _run(self, X: Points, outputs: list[str], if_nan: float) -> Array:
         """Some of the graph's outputs at any number of points, in bounded memory."""
-        points, single = as_points(X, self.inputs)
+        points, single = as_points(by_name(X, self.named_inputs, self.inputs), self.inputs)
         # The first batch tells the shape and type of the result. So there is one even if there are no points.
         first, *others = list(batches(len(points), self._batch_size)) or [slice(0, 0)]
         values = self._run_rows(points, first, outputs, if_nan)

@@ -1,12 +1,17 @@
 """A network's layers as a torch module."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from scipy import sparse
 
-from reluc_runtime.base.arguments import as_result, is_single
+from reluc_models import builders
+from reluc_models.envelope import Envelope
+from reluc_models.metadata import Metadata, precision_name
+from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.types import Array
+from reluc_runtime.modules import PointsModule
 
 
 class SparseLinear(torch.nn.Module):
@@ -29,21 +34,32 @@ class SparseLinear(torch.nn.Module):
         bias = self.bias[:, None].expand(-1, values.shape[1])
         return bias.index_add(0, self.rows, terms)
 
+    def after(self, f: Envelope) -> Envelope:
+        """This map, with its weights as they are now, applied to an envelope's outputs."""
+        places = (real(self.rows, "rows"), real(self.columns, "columns"))
+        weights = sparse.csr_array((finite(self.weight, "a trained weight"), places), (len(self.bias), f.size))
+        return weights @ f + finite(self.bias, "a trained bias")
 
-class SparseNetwork(torch.nn.Module):
-    """Maps (n, inputs) to (n, outputs), or to (n,) for one output, in the type of its parameters."""
 
-    def __init__(self, layers: Sequence[tuple[sparse.csr_array, Array]]) -> None:
-        super().__init__()
+class SparseNetwork(PointsModule):
+    """It computes in the type of its parameters. `metadata` has its names and its domain."""
+
+    def __init__(self, layers: Sequence[tuple[sparse.csr_array, Array]], metadata: Metadata) -> None:
         first_weights, first_bias = layers[0]
-        self.inputs = first_weights.shape[1]
+        super().__init__(first_weights.shape[1], metadata.named_inputs, metadata.domain)
+        self.metadata = metadata
         self.layers = torch.nn.Sequential(SparseLinear(first_weights, first_bias))
         for weights, bias in layers[1:]:
             self.layers.append(torch.nn.ReLU())
             self.layers.append(SparseLinear(weights, bias))
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        single = is_single(tuple(x.shape), self.inputs)
-        dtype = self.layers[0].bias.dtype
-        columns = x.reshape(-1, self.inputs).T.to(dtype)
-        return as_result(self.layers(columns).T, single)
+    def evaluate(self, points: torch.Tensor) -> torch.Tensor:
+        return self.layers(points.T.to(self.layers[0].bias.dtype)).T
+
+    def to_envelope(self) -> Envelope:
+        """The layers as they are now, as an envelope with the same names and domain."""
+        f = builders.inputs(self.inputs)
+        for layer in self.layers:
+            f = layer.after(f) if isinstance(layer, SparseLinear) else builders.relu(f)
+        precision = precision_name(self.layers[0].bias.dtype)
+        return replace(f, metadata=self.metadata._replace(precision=precision))
