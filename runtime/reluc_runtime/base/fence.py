@@ -16,7 +16,8 @@ class Fence:
     def __init__(self, lo: Array, hi: Array) -> None:
         self.lo = lo
         self.hi = hi
-        self._ranges = list(zip(lo.tolist(), hi.tolist())) * (MOST_IN_PYTHON // len(lo))
+        self._few_lo = lo.tolist() * (MOST_IN_PYTHON // len(lo))
+        self._few_hi = hi.tolist() * (MOST_IN_PYTHON // len(lo))
         self._points_per_row = max(ROW_VALUES // len(lo), 1)
         self._row_lo = np.tile(lo, self._points_per_row)
         self._row_hi = np.tile(hi, self._points_per_row)
@@ -24,9 +25,9 @@ class Fence:
     def is_crossed(self, points: Array) -> bool:
         """Whether any entry of one point, or of (n, inputs) points, is past its side. A NaN is not."""
         size = points.size
-        if size <= len(self._ranges):
-            for x, (lo, hi) in zip(points.ravel().tolist(), self._ranges):  # noqa: SIM110 (`any` is slower.)
-                if x < lo or x > hi:
+        if size <= len(self._few_lo):
+            for i, x in enumerate(points.ravel().tolist()):
+                if x < self._few_lo[i] or x > self._few_hi[i]:
                     return True
             return False
         if size <= len(self._row_lo):

@@ -71,6 +71,7 @@ def by_name(X: object, names: Sequence[str] | None, inputs: int) -> object:
     if isinstance(X, list) or type(X) is tuple:
         are_rows_labelled = len(X) and type(X[0]) not in PLAIN_TYPES and labels_of(X[0])
         return [by_name(row, names, inputs) for row in X] if are_rows_labelled else X
+    X = _unnested(X)
     labels = labels_of(X)
     if labels is None:
         return X
@@ -84,6 +85,14 @@ def by_name(X: object, names: Sequence[str] | None, inputs: int) -> object:
     if isinstance(X, Mapping) and not all(isinstance(label, str) for label in labels):
         raise Error(f"a dict's keys must be the names of inputs, {show(wanted)}; got {show(labels)}")
     return joined(X, labels) if labels and len(present) == len(labels) else X
+
+
+def _unnested(X: object) -> object:
+    """A polars column of structs as a frame. numpy would make it a matrix, and drop the names of its fields."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(X, polars.Series) and X.dtype == polars.Struct:
+        return X.struct.unnest()
+    return X
 
 
 def require_each_once(wanted: Sequence[str], labels: Sequence[Hashable]) -> None:
