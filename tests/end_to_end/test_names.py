@@ -53,6 +53,10 @@ def test_one_point_is_matched_by_name(functions):
         assert (F.winner(point), F.gradient(point).tolist(), F.hessian(point).shape) == (0, [100, 1], (2, 2))
 
 
+def test_a_column_of_structs_is_matched_by_name():
+    assert F(pl.DataFrame(COLUMNS).to_struct()).tolist() == [201, 403]
+
+
 def test_columns_keep_their_gaps_and_their_gradients():
     assert_array_equal(F(pl.DataFrame({"level": [1, None], "inflow": [2, 2]})), [201, np.nan])
     inflow = torch.tensor([2.0, 4.0], requires_grad=True)
