@@ -451,6 +451,10 @@ class Envelope:
         """
         return derive(lambda node: algebra.linear(np.ones((1, self.size)), node), [self], Operation(Outputs.NEW))
 
+    @overload
+    def of(self, inner: Mapping[str, Operand]) -> "Envelope": ...
+    @overload
+    def of(self, inner: "Envelope | Iterable[Operand]") -> "Envelope": ...
     def of(self, inner: "Envelope | Iterable[Operand] | Mapping[str, Operand]") -> "Envelope":
         """The composition x -> self(inner(x)). `inner` has an output for each input.
 
@@ -672,6 +676,10 @@ def listed(operands: Sequence[Any]) -> Sequence[Operand]:
     return operands
 
 
+@overload
+def stack(named: Mapping[str, Operand], /) -> Envelope: ...
+@overload
+def stack(*operands: Operand | Iterable[Operand]) -> Envelope: ...
 def stack(*operands: Operand | Iterable[Operand] | Mapping[str, Operand]) -> Envelope:
     """One envelope with the outputs of all the `operands`, in order.
 

@@ -26,7 +26,7 @@ class Fence:
         """Whether any entry of one point, or of (n, inputs) points, is past its side. A NaN is not."""
         size = points.size
         if size <= len(self._few_lo):
-            for i, x in enumerate(points.ravel().tolist()):
+            for i, x in enumerate(points.ravel().tolist()):  # noqa: SIM110 (`any` is slower.)
                 if x < self._few_lo[i] or x > self._few_hi[i]:
                     return True
             return False
