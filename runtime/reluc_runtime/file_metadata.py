@@ -11,6 +11,14 @@ METADATA_KEY = "reluc"
 METADATA_VERSION = 1
 
 
+class Digests(TypedDict):
+    """SHA-256 digests, in hexadecimal."""
+
+    source: str  # Of the envelope that was exported.
+    file: str  # Of every byte of the file, with these very digits all 0.
+    data: dict[str, str]  # Of each data file, by its name.
+
+
 class FileMetadata(TypedDict, total=False):
     """Anyone else's file has none of these. What `parse_metadata` leaves unchecked is for its reader to check."""
 
@@ -23,6 +31,7 @@ class FileMetadata(TypedDict, total=False):
     reach: ReachJson  # How far out a file with an open domain can be trusted. Release 0.1.0 wrote none.
     error: Any  # The envelope's error budget, as raw JSON.
     report: dict[str, Any]  # The report of the export, as raw JSON.
+    digests: Digests  # Release 0.1.0 wrote none.
 
 
 def parse_metadata(text: str | None) -> FileMetadata:
@@ -47,4 +56,10 @@ def _is_well_formed(metadata: FileMetadata) -> bool:
     for names in (metadata["input_names"], metadata["output_names"], metadata["actions"]):
         if not all(isinstance(name, str) for name in names or []):
             return False
+    if "digests" in metadata and not _are_well_formed(metadata["digests"]):
+        return False
     return "domain" in metadata and isinstance(metadata.get("report", {}), dict)
+
+
+def _are_well_formed(digests: Digests) -> bool:
+    return isinstance(digests["source"], str) and isinstance(digests["file"], str) and isinstance(digests["data"], dict)

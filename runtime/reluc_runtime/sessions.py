@@ -128,6 +128,16 @@ class Model:
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Path, Device]]:
         return Model, self._arguments
 
+    @property
+    def content(self) -> bytes:
+        """The bytes of the file."""
+        return self._arguments[0]
+
+    @property
+    def folder(self) -> Path:
+        """Where its external data is, if it has any."""
+        return self._arguments[1]
+
     @functools.cached_property
     def size(self) -> int:
         """The number of outputs."""

@@ -20,6 +20,7 @@ import onnx
 from onnx import helper
 
 from reluc.backends.builder import Graph, declaration
+from reluc.checks.digests import BLANK, content_digest, data_digest, source_digest
 from reluc.checks.exports import require_within_tolerance
 from reluc.network import Network
 from reluc.report import Report
@@ -27,7 +28,7 @@ from reluc.source import Source
 from reluc_models.io.files import replacing
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, PathLike
-from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION
+from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION, Digests
 from reluc_runtime.sessions import Model
 
 # What every consumer that we test accepts.
@@ -64,7 +65,7 @@ def write_checked(
         if rounding.reach is not None:
             metadata["reach"] = rounding.reach.to_json()
         size = file.write(content)
-        size += file.write(_metadata_field(metadata | {"report": report.to_json()}))
+        size += file.write(_sealed_field(metadata | {"report": report.to_json()}, content, source, data_file))
     if data_file is not None:
         size += data_file.stat().st_size
     return replace(report, dtype=graph.precision, rounding_error=rounding.seen, file_size=size)
@@ -92,6 +93,14 @@ def _metadata_field(metadata: Mapping[str, object]) -> bytes:
     """
     entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=json.dumps(metadata, allow_nan=False))
     return onnx.ModelProto(metadata_props=[entry]).SerializeToString()
+
+
+def _sealed_field(metadata: dict[str, object], content: bytes, source: Source, data_file: Path | None) -> bytes:
+    """The metadata's bytes, with the digests by which `check` knows the file."""
+    data = {} if data_file is None else {data_file.name: data_digest(data_file)}
+    digests = Digests(source=source_digest(source.envelope), file=BLANK, data=data)
+    digests["file"] = content_digest(content, _metadata_field(metadata | {"digests": digests}))
+    return _metadata_field(metadata | {"digests": digests})
 
 
 def _serialized(graph: Graph, data_file: Path | None) -> bytes:

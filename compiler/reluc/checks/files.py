@@ -1,63 +1,96 @@
-"""Checking any ONNX file against an envelope: at a witness for each piece, on a sample, and at every scale."""
+"""Checking an ONNX file against an envelope: by its digests if reluc exported it, and otherwise on a sample."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from reluc.checks.compare import Comparison, compare
-from reluc.checks.probes import ladder, probes
-from reluc.checks.witnesses import Witnesses, find_witnesses
-from reluc_models.budget import Budget, propagated
+from reluc.checks.allowance import TOLERANCE
+from reluc.checks.digests import is_unchanged, source_digest
+from reluc.checks.trial import Figures, run_trial
 from reluc_models.envelope import Envelope, align
-from reluc_models.ir.piece_groups import PieceGroups
-from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.arguments import positive
-from reluc_runtime.base.errors import CheckFailed, Error, show_point
-from reluc_runtime.base.types import Array, MaybeNone, PathLike
+from reluc_runtime.base.errors import CheckFailed, Error, show
+from reluc_runtime.base.types import PathLike
 from reluc_runtime.sessions import Model, load
 
-TOLERANCE = 1e-4
-# Past either of these, the LPs that find witnesses would take too long.
-MOST_PIECES = 20_000
-MOST_INPUTS = 40
-ROUNDOFFS = 32  # What a file may round by, in units of its type's precision times the size of its terms.
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Check:
-    """What `check` tried, on a file that passed.
+    """What `check` found, for a file that passed.
+
+    A file that is `unchanged` needs no sample, so its sample is only taken if one of the figures is asked for.
 
     Attributes:
-        points: How many points the file was run on.
-        error: The largest |file - f| on the sample, which includes the witnesses.
-        witnesses: How many pieces can lead in their max, and so have a witness. None if `f` is too large to find them.
+        unchanged: Whether the file's digests show that it was exported from this source, and has not changed since.
+        origin: What its digests show, in words.
 
-    >>> f = reluc.parse("max(x, 0)")
-    >>> report = reluc.export(f, "f.onnx")
-    >>> print(reluc.check(f, "f.onnx"))
-    the largest error is 0 at 1,666 points, with a witness for each of the 2 pieces that can lead in their max
+    >>> report = reluc.export(reluc.parse("max(x, -x)"), "f.onnx")
+    >>> print(reluc.check(reluc.parse("max(x, -x)"), "f.onnx"))
+    exported from this source, and unchanged
+    >>> reluc.check(reluc.parse("max(-x, x)"), "f.onnx").origin
+    'exported from another source'
     """
 
-    points: int
-    error: float
-    witnesses: int | MaybeNone
+    unchanged: bool
+    origin: str
+    _sampled: Figures | Callable[[], Figures] = field(repr=False)
+
+    @functools.cached_property
+    def _figures(self) -> Figures:
+        return self._sampled() if callable(self._sampled) else self._sampled
+
+    @property
+    def points(self) -> int:
+        """How many points the file was run on."""
+        return self._figures.points
+
+    @property
+    def error(self) -> float:
+        """The largest |file - f| on the sample, leaving out points far along an open side of the domain."""
+        return self._figures.error
+
+    @property
+    def witnesses(self) -> int:
+        """How many pieces of `f` were found to lead in their max, and so have a witness."""
+        return self._figures.witnesses
+
+    @property
+    def unsought(self) -> int:
+        """How many pieces of a large `f` there was no time to seek a witness for."""
+        return self._figures.unsought
+
+    def to_json(self) -> dict[str, object]:
+        """What `reluc check --json` prints. It has the figures, so it takes the sample.
+
+        >>> report = reluc.export(reluc.parse("max(x, -x)"), "f.onnx")
+        >>> reluc.check(reluc.parse("max(x, -x)"), "f.onnx").to_json()["unchanged"]
+        True
+        """
+        return {"unchanged": self.unchanged, "origin": self.origin, **self._figures._asdict()}
 
     def __str__(self) -> str:
-        if self.witnesses is None:
-            witnesses = f"no witnesses, which stop at {MOST_PIECES:,} pieces and {MOST_INPUTS} inputs"
-        else:
-            witnesses = f"a witness for each of the {self.witnesses:,} pieces that can lead in their max"
-        return f"the largest error is {self.error:.2g} at {self.points:,} points, with {witnesses}"
+        if callable(self._sampled):
+            return self.origin
+        unsought = f" ({self.unsought:,} more were not sought)" if self.unsought else ""
+        file_side = "and for the file's own" if self._figures.read_file else "but none for the file's own"
+        return (
+            f"{self.origin}; sampled at {self.points:,} points, where the largest error is {self.error:.2g}, "
+            f"with witnesses for {self.witnesses:,} of the source's pieces{unsought}, {file_side}. "
+            "Other points were not tried"
+        )
 
 
 def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
-    """Run an ONNX file against an envelope, on the file's domain. Raises `CheckFailed` if they differ.
+    """Compare an ONNX file with an envelope, where both hold. Raises `CheckFailed` if they are seen to differ.
+
+    A file that `export` wrote from this very envelope is known at once by its digests. Any other is run on a sample.
 
     Args:
-        f: The envelope. If the file's inputs have the same names, they are matched by name.
+        f: The envelope. Inputs and outputs are matched by name where both sides have names.
         path: The file, which may be anyone's. It must have as many inputs and outputs as `f`.
-        tolerance: The error allowed, as a share of the largest |f|. By default it is 1e-4, and the file must also
-            show every piece at its witness: the point at which that piece leads the others the most.
+        tolerance: The error allowed beyond rounding, as a share of how much each output varies. Giving it always
+            takes a sample. By default it is 1e-4, and both sides must also show every piece at its witness: the
+            point at which that piece leads the others the most.
 
     >>> report = reluc.export(reluc.parse("max(x, -x)"), "f.onnx")
     >>> reluc.check(reluc.parse("abs(x)"), "f.onnx").witnesses
@@ -68,103 +101,54 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
     """
     if not isinstance(f, Envelope):
         raise Error(f"expected an envelope; got {type(f).__name__}")
-    model = load(path)
-    f = _matched(f, model)
-    witnesses = _witnesses_if_small(f, model)
-    if tolerance is None and witnesses:
-        _require_every_piece(model, f, witnesses)
+    needs_every_piece = tolerance is None
     tolerance = TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
-    sample = _require_sample(model, f, witnesses, tolerance)
-    ladder_points = _require_every_scale(model, f, tolerance)
-    return Check(
-        points=len(sample.points) + ladder_points,
-        error=float(sample.error.max()),
-        witnesses=None if witnesses is None else len(witnesses),
-    )
+    model = load(path)
+    unchanged, origin = _origin(f, model)
+    if unchanged and needs_every_piece:
+        return Check(unchanged, origin, functools.partial(_figures, f, model))
+
+    trial = run_trial(_matched(f, model), model)
+    if needs_every_piece:
+        trial.require_every_piece()
+    trial.require_within(tolerance)
+    return Check(unchanged, origin, trial.figures)
+
+
+def _origin(f: Envelope, model: Model) -> tuple[bool, str]:
+    """Whether the digests vouch for the file, and what they show."""
+    digests = model.metadata.get("digests")
+    if digests is None:
+        return False, "no record of its source"
+    if not is_unchanged(model.content, model.folder, digests):
+        return False, "changed since its export"
+    if digests["source"] != source_digest(f):
+        return False, "exported from another source"
+    return True, "exported from this source, and unchanged"
 
 
 def _matched(f: Envelope, model: Model) -> Envelope:
-    """The envelope with its inputs in the model's order. Refuses one of another shape."""
+    """The envelope with its inputs and outputs in the model's order. Refuses one of another shape, or other names."""
     if (model.inputs, model.size) != (f.inputs, f.size):
         raise CheckFailed(
             f"the model maps {model.inputs} inputs to {model.size}, but the envelope {f.inputs} to {f.size}"
         )
-    if model.named_inputs and set(model.named_inputs) == set(f.named_inputs or ()):
+    if model.named_inputs and f.named_inputs:
+        _require_same_names("inputs", model.named_inputs, f.named_inputs)
         _, f = align([f.named(model.named_inputs), f])  # The first operand's names set the order.
+    if model.named_outputs and f.named_outputs:
+        _require_same_names("outputs", model.named_outputs, f.named_outputs)
+        f = f[model.named_outputs]
     return f
 
 
-def _witnesses_if_small(f: Envelope, model: Model) -> Witnesses | None:
-    if f.pieces > MOST_PIECES or f.inputs > MOST_INPUTS:
-        return None
-    return find_witnesses(PieceGroups.of(simplify(f.program), model.domain))
-
-
-def _require_every_piece(model: Model, f: Envelope, witnesses: Witnesses) -> None:
-    """A piece is missing if, at its witness, the model is off by half its lead and by more than rounding."""
-    points = witnesses.points.astype(model.dtype).astype(np.float64)
-    error = compare(model.run_unchecked, f, [points]).error.max(axis=1)
-
-    # Rounding has a part that does not shrink with x: that of the piece's own bias, or of a typical rival's weights.
-    own_bias = abs(witnesses.pieces[:, 0])
-    typical_weights = np.median(abs(witnesses.pieces).sum(axis=1))
-    rounding = _rounding(model, f, points).max(axis=1)
-    rounding += _relative_rounding(model) * np.maximum(own_bias, typical_weights)
-
-    is_shown = error <= np.maximum(witnesses.leads / 2, rounding)  # An error of NaN fails this.
-    if not is_shown.all():
-        missing = is_shown.argmin()
+def _require_same_names(role: str, in_file: Sequence[str], in_source: Sequence[str]) -> None:
+    if sorted(in_file) != sorted(in_source):
         raise CheckFailed(
-            f"the model is off by {error[missing]:.3g} at x = {show_point(points[missing])}, "
-            f"where a piece leads by {witnesses.leads[missing]:.3g}"
+            f"the model's {role} are {show(list(in_file))}, but the envelope's are {show(list(in_source))}; "
+            f"if they are the same things, rename them with .named({role}=...)"
         )
 
 
-def _require_sample(model: Model, f: Envelope, witnesses: Witnesses | None, tolerance: float) -> Comparison:
-    """The points that `export` tries, and the witnesses."""
-    point_sets = probes(f.program, model.domain, model.dtype.name)
-    if witnesses:
-        # They join the outermost set. A distant one is pulled in, or it would raise the scale of that whole set.
-        points = witnesses.points.clip(witnesses.nearby.lo, witnesses.nearby.hi).astype(model.dtype)
-        point_sets[-1] = np.vstack([point_sets[-1], points])
-    comparison = compare(model.run_unchecked, f, point_sets)
-    _require_within(comparison, comparison.error, tolerance)
-    return comparison
-
-
-def _require_every_scale(model: Model, f: Envelope, tolerance: float) -> int:
-    """Points ever further out, where a right file rounds ever more. Returns how many were tried."""
-    point_sets = ladder(model.domain, model.dtype.name)
-    if not point_sets:
-        return 0
-    comparison = compare(model.run_unchecked, f, point_sets)
-    beyond_rounding = comparison.error - _rounding(model, f, comparison.points)
-    _require_within(comparison, beyond_rounding, tolerance)
-    return len(comparison.points)
-
-
-def _require_within(comparison: Comparison, error: Array, tolerance: float) -> None:
-    if worst := comparison.worst(error, tolerance):
-        raise CheckFailed(f"the model is off by {worst}")
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _rounding(model: Model, f: Envelope, points: Array) -> Array:
-    """What a right file may be off by, as (points, outputs).
-
-    That is the rounding of its inputs times the most that `f` can magnify it, plus the bound that its export recorded.
-    """
-    each_input_off_by_one = Budget.on(model.domain, 1.0, 1.0, f.inputs)
-    gain = propagated(f.program, each_input_off_by_one).below
-    largest_input = abs(points).max(axis=1, keepdims=True)
-    magnified = _relative_rounding(model) * gain * largest_input
-    return np.nan_to_num(magnified, nan=np.inf) + _recorded_bound(model)
-
-
-def _relative_rounding(model: Model) -> float:
-    return ROUNDOFFS * float(np.finfo(model.dtype).eps)
-
-
-def _recorded_bound(model: Model) -> float:
-    bound = model.metadata.get("report", {}).get("rounding_bound")
-    return bound if isinstance(bound, float) and model.domain.bounded else 0.0
+def _figures(f: Envelope, model: Model) -> Figures:
+    return run_trial(f, model).figures

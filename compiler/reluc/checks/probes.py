@@ -20,9 +20,6 @@ FARTHEST_TIE = 1e12  # Pieces that tie further out than this stand for "never". 
 WIDEST_UNCUT = 1e5
 FAR = 2.0**24  # The far points reach so many times further than the natural box.
 
-RUNGS = 8.0 ** np.arange(10)  # The scales of the ladder: 1, 8, 64, and so on to about 1e8.
-RUNG_POINTS = 64
-
 
 def natural_box(program: Program, domain: Box) -> Box:
     """The part of the domain in which the envelope has its detail: out to twice where the typical tie cuts each axis.
@@ -95,19 +92,6 @@ def _mixed(inner: Box, outer: Box, count: int, rng: np.random.Generator) -> Arra
     # Each point moves from about one of its inputs to all of them.
     is_moved = rng.random((count, d)) < (1 / (d + 1)) ** rng.random((count, 1))
     return np.where(is_moved, far, near)
-
-
-def ladder(domain: Box, dtype: str) -> list[Array]:
-    """A set of points at each scale from 1 up, as far as the domain goes. A nested max may change at any of them."""
-    rng = np.random.default_rng(0)
-    no_ties = np.zeros((0, 1 + len(domain.lo)))
-    point_sets = []
-    for reach in RUNGS:
-        box = domain.around(reach)
-        is_smaller = (box.lo > domain.lo).any() or (box.hi < domain.hi).any()
-        if is_smaller:  # The whole domain is left to `probes`.
-            point_sets.append(_rounded(_fill(box, RUNG_POINTS, no_ties, rng), dtype))
-    return point_sets
 
 
 def _rounded(points: Array, dtype: str) -> Array:

@@ -3,45 +3,72 @@
 A model that lacks the piece is off there by that lead, however small the piece's cell is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reluc_models.ir.piece_groups import PieceGroups
 from reluc_runtime.base.box import Box
+from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
+
+BATCH_VALUES = 1 << 20
+# An LP takes a few scans of its rivals for each variable, and a few pivots. A pivot's arithmetic is this much slower.
+PIVOT_WORK = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Witnesses:
-    """The pieces that can win, each with its witness."""
+    """Points at which some piece leads, and by how much."""
 
-    pieces: Array  # Rows over (1, x).
     points: Array
-    leads: Array  # How far each piece is above the next highest, at its point.
-    nearby: Box  # Where they were sought first: the domain, with its open sides closed a little past most crossings.
+    leads: Array
 
     def __len__(self) -> int:
-        return len(self.pieces)
+        return len(self.leads)
+
+    def times(self, gains: Array) -> "Witnesses":
+        """The same points, with each lead as an output sees it."""
+        return Witnesses(self.points, self.leads * gains)
+
+    @staticmethod
+    def none(inputs: int) -> "Witnesses":
+        return Witnesses(np.zeros((0, inputs)), np.zeros(0))
+
+    @staticmethod
+    def joined(parts: Sequence["Witnesses"]) -> "Witnesses":
+        return Witnesses(np.vstack([part.points for part in parts]), np.concatenate([part.leads for part in parts]))
 
 
-def find_witnesses(groups: PieceGroups) -> Witnesses:
-    """Solve an LP for each piece. On an open domain it looks nearby first, where rounding is smallest."""
-    nearby = groups.box.within(2 * groups.reach)
-    boxes = [nearby] if groups.box.bounded else [nearby, groups.box]
+def lp_work(rows: Array, inputs: int) -> Array:
+    """About how many operations an LP takes that has so many rows."""
+    variables = inputs + 1.0
+    return variables**2 * (rows + PIVOT_WORK * variables)
 
+
+def affordable(groups: PieceGroups, pieces: Array, work: float) -> Array:
+    """As many of the pieces, from the first on, as so many operations can seek witnesses for. At least one."""
+    rivals = np.diff(groups.offsets)[groups.group[pieces]]
+    spent = lp_work(rivals, len(groups.box.lo)).cumsum()
+    return pieces[: max(1, spent.searchsorted(work, "right"))]
+
+
+def find_witnesses(groups: PieceGroups, pieces: Array, boxes: Sequence[Box]) -> tuple[Array, Witnesses]:
+    """Those of the pieces that can lead, and their witnesses.
+
+    The boxes are bounded and grow. A piece is sought in each until it is found, as rounding is smallest nearby.
+    """
     everyone = np.arange(len(groups))
-    points = np.empty((len(groups), len(nearby.lo)))
-    leads = np.empty(len(groups))
-    found = everyone[:0]
-    sought = everyone
+    inputs = len(groups.box.lo)
+    found = [pieces[:0]]
+    parts = [Witnesses.none(inputs)]
     for box in boxes:
-        if not len(sought):
-            break
-        best = replace(groups, box=box).leads(sought, rivals=everyone)
-        points[sought] = best.points
-        leads[sought] = best.lead
-        wins = best.lead > 0
-        found = np.append(found, sought[wins])
-        sought = sought[~wins]
-    return Witnesses(pieces=groups.rows[found], points=points[found], leads=leads[found], nearby=nearby)
+        in_box = replace(groups, box=box)
+        for batch in batches(len(pieces), BATCH_VALUES // inputs):
+            best = in_box.leads(pieces[batch], rivals=everyone)
+            wins = best.lead > 0
+            found.append(pieces[batch][wins])
+            parts.append(Witnesses(best.points[wins], best.lead[wins]))
+        pieces = pieces[~np.isin(pieces, np.concatenate(found))]
+    return np.concatenate(found), Witnesses.joined(parts)

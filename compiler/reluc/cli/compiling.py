@@ -1,7 +1,7 @@
 """The commands compile, inspect and check."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
@@ -134,12 +134,12 @@ def check(
     model: Annotated[str, Argument(help="The ONNX file to check.")],
     tolerance: Annotated[
         float | None,
-        Option(help="The error allowed, as a share of the largest |f|. By default 1e-4, and less at a witness."),
+        Option(help="The error allowed, as a share of each output's variation. Giving it forces a sample."),
     ] = None,
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Run an ONNX file against its source. Exits with 1 if they differ."""
+    """Compare an ONNX file with its source: by its digests, or else on a sample. Exits with 1 if they differ."""
     try:
         with working("checking"):
             result = reluc.check(source_options.read(source), model, tolerance)
@@ -147,4 +147,4 @@ def check(
         if as_json:
             answer("", {"ok": False, "reason": str(failure)}, as_json)
         raise
-    answer(f"ok: {result}", {"ok": True, **asdict(result)}, as_json)
+    answer(f"ok: {result}", {"ok": True, **result.to_json()} if as_json else {}, as_json)

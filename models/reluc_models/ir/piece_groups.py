@@ -27,12 +27,28 @@ class Leads(NamedTuple):
     weights: Array  # Their multipliers in the LP.
 
 
-class _Coordinates(NamedTuple):
+class Coordinates(NamedTuple):
     """Variables z of about unit size, within lo <= z <= hi, for which (1, x) = basis @ (1, z)."""
 
     basis: Array
     lo: Array
     hi: Array
+
+
+def coordinates(box: Box, reach: float) -> Coordinates:
+    """Variables for an LP on a domain. `reach` stands in for the width of an open one."""
+    d = len(box.lo)
+    if box.simplex:  # z is all the inputs but the last, which is 1 less their sum.
+        last_input = np.append(1.0, -np.ones(d - 1))
+        return Coordinates(np.vstack([np.eye(d), last_input]), np.zeros(d - 1), np.ones(d - 1))
+    near = box.within(reach)
+    centre = (near.lo + near.hi) / 2
+    half_width = (near.hi - near.lo) / 2
+    return Coordinates(
+        basis=np.vstack([np.eye(1, d + 1), np.column_stack([centre, np.diag(half_width)])]),
+        lo=np.where(np.isinf(box.lo), -FAR, -1.0),
+        hi=np.where(np.isinf(box.hi), FAR, 1.0),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +115,7 @@ class PieceGroups:
 
             maximise  piece(z) - t   subject to   rival(z) <= t  for each rival other than the piece
         """
-        basis, lo, hi = self._coordinates()
+        basis, lo, hi = coordinates(self.box, self.reach)
         first_rival = np.searchsorted(self.group[rivals], np.arange(len(self.offsets)))  # For each group.
         rows, unit = self._rescaled(basis, origins=rivals[first_rival[:-1]])
         bias = rows[:, 0]
@@ -136,21 +152,6 @@ class PieceGroups:
             points=x.clip(self.box.lo, self.box.hi),
             rivals=np.append(rivals, NO_PIECE)[solutions.rows],
             weights=solutions.multipliers / np.append(lengths, 1)[solutions.rows],
-        )
-
-    def _coordinates(self) -> _Coordinates:
-        box = self.box
-        d = len(box.lo)
-        if box.simplex:  # z is all the inputs but the last, which is 1 less their sum.
-            last_input = np.append(1.0, -np.ones(d - 1))
-            return _Coordinates(np.vstack([np.eye(d), last_input]), np.zeros(d - 1), np.ones(d - 1))
-        near = box.within(self.reach)
-        centre = (near.lo + near.hi) / 2
-        half_width = (near.hi - near.lo) / 2
-        return _Coordinates(
-            basis=np.vstack([np.eye(1, d + 1), np.column_stack([centre, np.diag(half_width)])]),
-            lo=np.where(np.isinf(box.lo), -FAR, -1.0),
-            hi=np.where(np.isinf(box.hi), FAR, 1.0),
         )
 
     def _rescaled(self, basis: Array, origins: Array) -> tuple[Array, Array]:
