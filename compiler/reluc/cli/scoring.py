@@ -136,7 +136,7 @@ def _results(f: Function, points: Array, outputs: dict[int, str], extras: Extras
     values = f(points).reshape(count, -1)
     winners = f.winner(points).reshape(count, -1) if extras.winner or extras.action else None
     gradients = f.gradient(points).reshape(count, -1, f.inputs) if extras.gradient else None
-    actions = np.array([*(f.actions or ()), ""], object)  # A point with a NaN has the winner -1, and so the last.
+    actions = np.array([*(f.actions or ()), ""], object)  # A point with a NaN has the winner -1, and so the empty one.
     input_names = f.named_inputs or default_names("x", f.inputs)
 
     block = []

@@ -44,7 +44,7 @@ def reading(path: PathLike) -> Iterator[None]:
     except UnicodeDecodeError:
         raise Error(f"{path}: not UTF-8 text; save it again as UTF-8") from None
     except Error as cause:
-        if str(cause).startswith(f"{path}: "):
+        if str(cause).startswith((f"{path}: ", f"cannot read {path}: ")):
             raise cause from None
         raise Error(f"{path}: {cause}") from None
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import os
 import zlib
 from typing import TYPE_CHECKING
@@ -33,28 +34,37 @@ def read_bytes(path: PathLike) -> bytes:
     """The whole of a file, unpacked."""
     with open_bytes(path) as file:
         if isinstance(file.raw, _Unpacking):
-            file.raw.limit = min(file.raw.limit, MOST_WHOLE_BYTES)
+            file.raw.most = MOST_WHOLE_BYTES
         return file.read()
 
 
 def share_read(file: io.BufferedReader) -> float:
     """How far through a file from `open_bytes` its reader is, from 0 to 1. For a pipe it is always 0."""
-    stored = file.raw.packed if isinstance(file.raw, _Unpacking) else file
-    size = _size(stored)
+    stored = file.raw.packed.file if isinstance(file.raw, _Unpacking) else file
+    size = os.fstat(stored.fileno()).st_size if stored.seekable() else 0
     return stored.tell() / size if size else 0.0
 
 
-def _size(file: io.BufferedReader) -> int:
-    return os.fstat(file.fileno()).st_size if file.seekable() else 0
+class _Counted(io.RawIOBase):
+    """A stream that counts its bytes, since a pipe cannot `tell`."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.file = file
+        self.count = 0
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        count = self.file.readinto(buffer)
+        self.count += count
+        return count
 
 
 class _Unpacking(io.RawIOBase):
-    """A gzip stream that stops at a limit. The size that the file states for itself may be false, so it counts."""
+    """A gzip stream that stops once it has grown too much. The size that a file states for itself may be false."""
 
-    def __init__(self, packed: io.BufferedReader) -> None:
-        self.packed = packed
-        self.unpacked = gzip.GzipFile(fileobj=packed, mode="rb")
-        self.limit = max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * _size(packed))
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.packed = _Counted(file)
+        self.unpacked = gzip.GzipFile(fileobj=self.packed, mode="rb")
+        self.most = math.inf
         self.count = 0
 
     def readable(self) -> bool:
@@ -66,11 +76,17 @@ class _Unpacking(io.RawIOBase):
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise OSError("its gzip data is cut short or damaged") from None
         self.count += count
-        if self.count > self.limit:
-            raise OSError(f"it unpacks to more than the limit of {self.limit >> 20:,} MiB; if you trust it, gunzip it")
+        if self.count > max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * self.packed.count):
+            raise _past_limit(f"{ALWAYS_ALLOWED_BYTES >> 20} MiB and {MOST_GROWTH} times its packed size")
+        if self.count > self.most:
+            raise _past_limit(f"{MOST_WHOLE_BYTES >> 30} GiB")
         return count
 
     def close(self) -> None:
         self.unpacked.close()
-        self.packed.close()
+        self.packed.file.close()
         super().close()
+
+
+def _past_limit(limit: str) -> OSError:
+    return OSError(f"it unpacks to more than the limit of {limit}; if you trust it, gunzip it first")
