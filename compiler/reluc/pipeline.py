@@ -22,6 +22,7 @@ from reluc.options import Form, Target
 from reluc.report import Report, describe
 from reluc.source import Source
 from reluc_models.envelope import Envelope
+from reluc_models.io.suffixes import require_onnx_name
 from reluc_models.ir.analysis import levels
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
@@ -141,6 +142,7 @@ def export(
     >>> reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", dtype="float32").depth
     2
     """
+    require_onnx_name(path)
     form = choose("form", form, get_args(Form))
     target = choose("target", target, get_args(Target))
     precision = precision_name(dtype)
