@@ -15,6 +15,7 @@ from reluc_runtime.base.errors import Error, choose, one_line
 from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, MaybeNone, PathLike, Points
+from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.devices import Device, open_session, raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 from reluc_runtime.reach import Reach
@@ -252,9 +253,9 @@ def load(path: PathLike, device: Device = "cpu") -> Model:
     2.0
     """
     try:
-        content = Path(path).read_bytes()
+        content = read_bytes(path)
     except OSError as cause:
-        raise Error(f"cannot read {path}: {cause.strerror}") from None
+        raise Error(f"cannot read {path}: {cause.strerror or cause}") from None
     return Model(content, Path(path).resolve().parent, device)
 
 
