@@ -186,3 +186,18 @@ def test_a_concave_fit_from_a_typed_table_to_a_table_of_pieces(cli, data, target
         status, _, err = cli("fit", data, "--target", target, "--shape", "concave", "--pieces", 2, "-o", "f.csv")
     assert (status, "does not keep the output's name" in err) == (0, True)
     np.testing.assert_allclose(reluc.read("f.csv")(x[:, None]), -abs(x), atol=1e-3)
+
+
+def test_every_command_takes_a_gzipped_model(cli):
+    assert cli("compile", "pieces.csv", "-o", "f.onnx.gz")[0] == 0
+    assert cli("compile", "pieces.csv", "-o", "f.onnx")[0] == 0
+    assert gzip.decompress(Path("f.onnx.gz").read_bytes()) == Path("f.onnx").read_bytes()
+    os.rename("f.onnx.gz", "f")
+    assert cli("run", "f", "points.csv") == (0, "y\n0\n1.25\n2\n", "")
+    assert cli("inspect", "f") == cli("inspect", "f.onnx")
+    assert cli("check", "f", "f")[0] == 0
+
+
+def test_export_takes_no_other_suffix():
+    with pytest.raises(reluc.Error, match="end the name in .onnx"):
+        reluc.export(reluc.parse("abs(x)"), "f.json")
