@@ -31,6 +31,7 @@ def fit(
 ) -> None:
     """Fit an envelope to a table of data."""
     from reluc_models.io.files import refuse_overwrite
+    from reluc_models.io.saving import require_names_kept
     from reluc_models.io.tables.observations import read_observations
 
     if output:
@@ -40,6 +41,8 @@ def fit(
         from reluc_models.fitting.fit import Shape  # Loading scipy is part of the wait.
 
         X, y, input_names, target_name = read_observations(data, target, inputs)
+        if output:
+            require_names_kept(input_names, output)
         monotone = _directions(input_names, increasing, decreasing)
         f = reluc.fit(X, y, pieces, choose("shape", shape, get_args(Shape)), smooth, seed, monotone=monotone)
         f = f.named(input_names, [target_name])

@@ -4,6 +4,7 @@ JSON holds any envelope. The other formats hold only pieces, so they are refused
 another function. `Envelope.save` calls this module, so it cannot import `Envelope`.
 """
 
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from reluc_models.io.words import NPZ_INPUTS, NPZ_OUTPUTS
 from reluc_models.ir.flatten import flatten
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
-from reluc_runtime.base.types import Array, PathLike
+from reluc_runtime.base.types import Array, Names, PathLike
 
 SUFFIXES = (".json", ".npz", *TABLES)
 
@@ -35,8 +36,16 @@ def save(f: Stored, path: PathLike) -> None:
         if suffix == ".npz":
             _write_npz(f, pieces, draft)
         else:
-            _write_table(f, pieces, draft, path, suffix)
+            _write_table(f.metadata.named_inputs, pieces, draft, path)
         _warn_of_lost_labels(f, pieces, path, suffix)  # Within the block, as a warning may be set to raise.
+
+
+def require_names_kept(names: list[str], path: PathLike) -> None:
+    """Refuse now the input names that `save` would refuse later, by writing a table of one piece."""
+    if suffix_of(path) in TABLES:
+        piece = Pieces(slopes=np.ones((1, len(names))), intercepts=np.ones(1), groups=None, numbers=np.zeros(1))
+        with tempfile.TemporaryDirectory(prefix="reluc-") as folder:
+            _write_table(tuple(names), piece, Path(folder) / "trial", path)
 
 
 def no_table_error(path: PathLike, lost: str) -> Error:
@@ -73,14 +82,15 @@ def _write_npz(f: Stored, pieces: Pieces, draft: Path) -> None:
         np.savez(file, **present)  # type: ignore[arg-type]
 
 
-def _write_table(f: Stored, pieces: Pieces, draft: Path, path: PathLike, suffix: str) -> None:
+def _write_table(named_inputs: Names, pieces: Pieces, draft: Path, path: PathLike) -> None:
     from reluc_models.io.tables.writing import WRITERS, Column  # It loads Arrow, which takes a while.
 
-    names = list(f.metadata.named_inputs or default_names("x", f.inputs))
+    suffix = suffix_of(path)
+    names = list(named_inputs or default_names("x", pieces.slopes.shape[1]))
     block = [*map(Column, names, pieces.slopes.T), Column("intercept", pieces.intercepts)]
     if pieces.groups is not None:
         block.append(Column("group", pieces.groups))
-    is_bare_array = suffix == ".npy" and not f.metadata.named_inputs and pieces.groups is None
+    is_bare_array = suffix == ".npy" and not named_inputs and pieces.groups is None
     lost_names = no_table_error(path, f"the input names {show(names)}, which it would read back as something else")
     if len({column.name for column in block}) < len(block):
         raise lost_names

@@ -201,3 +201,9 @@ def test_every_command_takes_a_gzipped_model(cli):
 def test_export_takes_no_other_suffix():
     with pytest.raises(reluc.Error, match="end the name in .onnx"):
         reluc.export(reluc.parse("abs(x)"), "f.json")
+
+
+def test_names_that_a_table_would_misread_are_refused_before_the_fit(cli, monkeypatch):
+    monkeypatch.setattr(reluc, "fit", None)
+    Path("d.csv").write_text("offset,t\n1,2\n2,3\n")
+    assert "cannot hold the input names" in cli("fit", "d.csv", "--target", "t", "-o", "f.csv")[2]
