@@ -151,7 +151,7 @@ class Network:
     def to_torch(self) -> "SparseNetwork":
         """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight.
 
-        It refuses points outside the domain, and so does the envelope that its `to_envelope()` gives back.
+        It refuses the points that the network does. Its `to_envelope()` gives an envelope with the same domain.
 
         >>> import torch
         >>> reluc.compile(reluc.parse("max(x, y)")).to_torch()(torch.tensor([1.0, 2.0])).item()
@@ -160,8 +160,8 @@ class Network:
         require("torch", "to_torch()")
         from reluc.backends.torch import SparseNetwork
 
-        domain = None if self.domain.everywhere else self.domain
-        return SparseNetwork(self.layers, self.envelope.metadata._replace(actions=None, domain=domain))
+        metadata = self.envelope.metadata._replace(domain=None if self.domain.everywhere else self.domain)
+        return SparseNetwork(self.layers, replace(self.envelope, metadata=metadata), self._reach)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight.

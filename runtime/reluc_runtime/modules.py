@@ -35,7 +35,7 @@ class PointsModule(torch.nn.Module):
             return as_result(self.evaluate(points), single)
 
         outside = is_outside(self.domain, points)
-        any_outside = _any_if_known(outside)
+        any_outside = any_if_known(outside)
         if any_outside:
             refuse(self.domain, points)
         values = self.evaluate(points)
@@ -49,7 +49,7 @@ class PointsModule(torch.nn.Module):
         return torch.tensor(real(x, "points"), device=next(self.buffers()).device)
 
 
-def _any_if_known(flags: torch.Tensor) -> bool | None:
+def any_if_known(flags: torch.Tensor) -> bool | None:
     """Whether any is set; None where code may not depend on a tensor's values."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None

@@ -73,6 +73,21 @@ def test_where_torch_cannot_refuse_it_gives_nan():
         torch.func.grad(module)(X[1])
 
 
+def test_a_trained_network_comes_back_with_its_domain():
+    module = NETWORK.to_torch()
+    with torch.no_grad():
+        module.layers[-1].bias += 1
+    f = reluc.from_torch(module)
+    assert (f([0.5]), f.domain.to_json(), f.input_names) == (1.5, [[0], [1]], ["x"])
+
+
+def test_a_networks_module_refuses_a_point_that_rounding_spoils():
+    module = reluc.compile(reluc.parse("min(x, y)")).to_torch()
+    assert module.to_envelope()([0.3, 1e20]) == 0.3
+    with pytest.raises(reluc.Error, match="so far out"):
+        module(np.array([0.3, 1e20]))
+
+
 def test_a_part_with_a_domain_is_not_read_as_holding_everywhere():
     with pytest.raises(reluc.Error, match="holds only on a domain"):
         reluc.from_torch(torch.nn.Sequential(torch.nn.Tanh(), PRUNED.to_torch()), 1)

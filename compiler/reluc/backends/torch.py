@@ -1,17 +1,21 @@
 """A network's layers as a torch module."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from scipy import sparse
 
 from reluc_models import builders
 from reluc_models.envelope import Envelope
-from reluc_models.metadata import Metadata, precision_name
+from reluc_models.metadata import precision_name
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.types import Array
-from reluc_runtime.modules import PointsModule
+from reluc_runtime.modules import PointsModule, any_if_known
+from reluc_runtime.reach import Reach
+from reluc_runtime.tensors import is_outside
 
 
 class SparseLinear(torch.nn.Module):
@@ -42,24 +46,38 @@ class SparseLinear(torch.nn.Module):
 
 
 class SparseNetwork(PointsModule):
-    """It computes in the type of its parameters. `metadata` has its names and its domain."""
+    """The layers of a network that equals `source`, in the type of its parameters.
 
-    def __init__(self, layers: Sequence[tuple[sparse.csr_array, Array]], metadata: Metadata) -> None:
+    Like the network, it refuses a point outside the source's domain, and one whose value `reach` does not trust.
+    """
+
+    def __init__(self, layers: Sequence[tuple[sparse.csr_array, Array]], source: Envelope, reach: Reach) -> None:
+        super().__init__(source.inputs, source.named_inputs, source.domain)
+        self.source = source
+        self.reach = reach
         first_weights, first_bias = layers[0]
-        super().__init__(first_weights.shape[1], metadata.named_inputs, metadata.domain)
-        self.metadata = metadata
         self.layers = torch.nn.Sequential(SparseLinear(first_weights, first_bias))
         for weights, bias in layers[1:]:
             self.layers.append(torch.nn.ReLU())
             self.layers.append(SparseLinear(weights, bias))
+        self._as_compiled = self._weights()
+
+    def _weights(self) -> Array:
+        return np.concatenate([real(parameter, "weights") for parameter in self.parameters()])
 
     def evaluate(self, points: torch.Tensor) -> torch.Tensor:
-        return self.layers(points.T.to(self.layers[0].bias.dtype)).T
+        values = self.layers(points.T.to(self.layers[0].bias.dtype)).T
+        if any_if_known(is_outside(self.reach.box, points)):
+            with contextlib.suppress(RuntimeError):  # Under `torch.func`, a tensor cannot become an array.
+                self.reach.require(real(points, "points"), real(values, "values"))
+        return values
 
     def to_envelope(self) -> Envelope:
-        """The layers as they are now, as an envelope with the same names and domain."""
+        """The layers as they are now, with the same names and domain. Until they change, that is the source."""
+        precision = precision_name(self.layers[0].bias.dtype)
+        if precision == "float64" and np.array_equal(self._weights(), self._as_compiled):
+            return self.source
         f = builders.inputs(self.inputs)
         for layer in self.layers:
             f = layer.after(f) if isinstance(layer, SparseLinear) else builders.relu(f)
-        precision = precision_name(self.layers[0].bias.dtype)
-        return replace(f, metadata=self.metadata._replace(precision=precision))
+        return replace(f, metadata=self.source.metadata._replace(precision=precision, actions=None))
