@@ -14,15 +14,18 @@ from reluc_models.envelope import Envelope
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.box import Box, common_domain
+from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, Precision
 from reluc_runtime.cpu.in_numpy import Staged
-from reluc_runtime.sessions import Model
+from reluc_runtime.sessions import GUESSED_WIDEST, Model
 from reluc_runtime.staged.ops import VALUE
 
 RUN_WORK = 4e9  # The points that a file is run at, times its weights.
+CALL_WORK = 3e5  # What a call of the runtime costs besides.
 FEWEST_POINTS = 1024
 MOST_POINTS = 1 << 18
 MOST_VALUES = 1 << 23  # The points times the inputs and outputs.
+BATCH_VALUES = 1 << 18  # In the widest tensor of one run. The runtime holds many such tensors at once.
 SINGLE_POINTS = 8  # So many are also run one at a time, since a file may take another branch for a few points.
 
 
@@ -100,6 +103,9 @@ def _is_in(box: Box, points: Array) -> Array:
 
 def _affordable_points(source: Program, model: Model) -> int:
     weights = max(len(model.content) / model.dtype.itemsize, source.leaf.nnz + len(source.links))
+    batch = model.session.get_inputs()[0].shape[0]
+    if isinstance(batch, int):  # It takes only so many points in a call.
+        weights += CALL_WORK / batch
     affordable = min(RUN_WORK / weights, MOST_VALUES / (model.inputs + model.size))
     return int(np.clip(affordable, FEWEST_POINTS, MOST_POINTS))
 
@@ -112,7 +118,9 @@ def _representable(points: Array, domain: Box, dtype: np.dtype) -> Array:
 
 
 def _errors(model: Model, points: Array, expected: Array) -> Array:
-    error = abs(model.run_unchecked(points).reshape(expected.shape) - expected)
+    rows = batches(len(points), BATCH_VALUES // max(model.metadata.get("widest", GUESSED_WIDEST), 1))
+    values = np.concatenate([model.run_unchecked(points[batch]) for batch in rows])
+    error = abs(values.reshape(expected.shape) - expected)
     for i in range(SINGLE_POINTS):
         alone = model.run_unchecked(points[i : i + 1]).ravel()
         error[i] = np.maximum(error[i], abs(alone - expected[i]))
