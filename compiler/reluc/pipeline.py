@@ -34,7 +34,7 @@ from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import PathLike, PrecisionLike
 from reluc_runtime.staged.ops import Want
 
-MOST_SPARE = 4096
+MOST_SPARE = 4096  # No chain is ever this long, and `depth=10**30` has to fit in an int64.
 
 
 def compile(
@@ -64,11 +64,12 @@ def compile(
             source = _shallow_source(source, simple)
         most_units = unit_bound(program, optimize, spare)
         most_layers = depth_bound(source.program) if depth is None else depth
+        is_shallow = program is not simple  # Only the shallow form rewrites the program.
 
         def lower(spare: int | None) -> Network:
             trees = pair(program, box, optimize, spare)
             layers = assemble(schedule(trees, optimize), box, optimize)
-            return Network(source, trees, layers, most_units, most_layers, optimize, is_shallow=program is not simple)
+            return Network(source, trees, layers, most_units, most_layers, optimize, is_shallow)
 
         net = fewest_units(lower, spare)
         require_within_bounds(net)

@@ -145,13 +145,18 @@ def test_the_epigraph_holds_the_same_points(units, rng, X):
         return (A_ub @ np.column_stack([points, heights]).T <= b_ub[:, None]).all(axis=0)
 
     expected = (heights > plain(X.clip(-0.5, 1))) & (X >= -0.5).all(axis=1)
-    assert_array_equal(is_inside(units(plain).prune(units.box(-0.5, 1)), X * units.scale, heights + units.shift), expected)
+    assert_array_equal(
+        is_inside(units(plain).prune(units.box(-0.5, 1)), X * units.scale, heights + units.shift), expected
+    )
 
 
 def test_approximation_reaches_the_same_error(units, X):
     plain = reluc.approximate(bowl, ([-1] * D, [1] * D), error=0.05, gradient=lambda X: X)
     f = reluc.approximate(
-        lambda X: bowl(X / units.scale) + units.shift, units.box(-1, 1), error=0.05, gradient=lambda X: X / units.scale**2
+        lambda X: bowl(X / units.scale) + units.shift,
+        units.box(-1, 1),
+        error=0.05,
+        gradient=lambda X: X / units.scale**2,
     )
     assert f.pieces == pytest.approx(plain.pieces, rel=0.2)
     assert abs(f(X * units.scale) - units.shift - bowl(X)).max() <= f.error_bound <= 0.05

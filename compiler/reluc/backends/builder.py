@@ -95,7 +95,9 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self.outputs: list[onnx.ValueInfoProto] = []
-        self.widest = inputs  # The most values that a tensor holds for each point. `load` sizes its batches by this.
+        # The most values that any one tensor holds for each point. It goes into the file's metadata, so that `load`
+        # knows how many points it can run at a time in bounded memory.
+        self.widest = inputs
         self.is_guarded = False  # Whether it gives NaN outside its domain.
         self._names_given = 0
         self._prefix = ""

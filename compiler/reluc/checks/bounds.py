@@ -68,8 +68,9 @@ def _flat_bound(m: int, d: int, depth: int, optimize: bool) -> int:
     merge, two into one result.
 
     `in_pairs` is the cost of a tree with no chains and without x: 2 units for each carried operand, and for the one
-    that may wait in each layer. It is the smaller bound only if 2d * depth > m / 2. In that case search.py also
-    tries the tree with no chains, and keeps the smaller network.
+    that may wait in each layer. If x could cost m / 2 or more at the depth that the chains really take, search.py
+    also tries that tree, and keeps the smaller network. If not, `with_x` at that depth is under 2m + depth, which is
+    less still.
     """
     if not optimize:
         return 3 * (2**depth - 1)
@@ -122,8 +123,8 @@ def _waits_in_trees(program: Program, earliest: Array, latest: Array) -> int:
     """The layers that operands wait for their comparisons.
 
     Paired shallowest first, a max has at most one operand waiting in each layer. So each max is charged for every
-    layer from its earliest member's level until just before its own last comparison. A member of several maxima waits
-    only while one of them has it waiting, and that max is charged for it.
+    layer from its earliest member's level until just before its own last comparison. A value that is a member of
+    several maxima needs no charge of its own: in each layer that it crosses, it is the waiting operand of one of them.
     """
     members = program.links[program.is_member]
     # In max(deep, piece) nothing waits, as the piece is formed when it is needed. In max(deep, piece, piece) the two

@@ -41,7 +41,8 @@ def chain_offsets(sizes: Array, spare: int, inputs: int) -> Array:
     >>> chain_offsets(np.array([6]), spare=0, inputs=1)
     array([0, 3, 6])
     """
-    # x must cross every layer of a chain. Past this length, that costs more than the chain saves.
+    # With m pieces in chains of k, the m / k ends take a unit each to carry, and x takes 2d in each of k layers.
+    # m / k + 2dk is least at k = sqrt(m / 2d). Up to 4, a chain is at most a layer deeper than a tree: try it.
     longest = max(4, math.isqrt(int(sizes.sum()) // (2 * inputs)))
     depth = ceil_log2(sizes) + spare
 

@@ -159,7 +159,8 @@ def _waits(program: Program, due: Array) -> Array:
 def _best_due_times(trees: Trees, plain_due: Array) -> Array:
     """Form everything as late as possible instead, if that saves more waiting than it costs to carry x all the way.
 
-    It does in a long chain with a small max at every link: formed early, all of those would wait side by side.
+    It does in a deep nest such as min(max(a, b), max(max(c, d), min(max(e, f), ...))). Formed early, all of the small
+    maxima would wait side by side.
     """
     program = trees.program
     cost_of_x = 2 * program.inputs * trees.depth
@@ -204,7 +205,8 @@ def _timed(trees: Trees, trees_due: Array, *, merge: bool, add_early: bool, copy
     if add_early:
         is_constant = np.append(program.is_constant, np.zeros(len(units), bool))
         early = _early_terms(terms, waits=(known[terms.source] < added) & ~is_constant[terms.source])
-        # An early term is added at the last time when its source is alive anyway.
+        # An early term is added at the last time when its source is alive anyway. Any later would keep the source alive
+        # for longer, and any sooner the running total.
         alive_until = last_uses(terms.source[~early], added[~early])
         added[early] = np.minimum(added[early], alive_until[terms.source[early]])
     if copy_carried:  # In the textbook, each result takes its own copy of v before the layer, and carries that.

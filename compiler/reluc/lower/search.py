@@ -15,7 +15,7 @@ def fewest_units(lower: Callable[[int | None], Network], spare: int) -> Network:
     longest are kept. Otherwise x is the larger cost, so the best setting is likely to be near the other end. Each try
     is a whole lowering, so only the three shortest are tried.
 
-    A max of m pieces has `saved_by_chains` <= m / 2. So whenever x could cost more than m / 2, no chains is among the
+    A max of m pieces has `saved_by_chains` <= m / 2. So whenever x could cost more than m / 2, NO_CHAINS is one of the
     tries. The closed-form bound on units relies on that.
     """
     net = lower(spare)

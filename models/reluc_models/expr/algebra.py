@@ -1,4 +1,4 @@
-"""Building nodes from nodes. Affine maps are folded into one another whenever that makes nothing larger."""
+"""Building nodes from nodes. Affine maps are folded into one another unless that adds more than SMALL entries."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -137,7 +137,8 @@ def add(left: Node, right: Node) -> Affine:
     if a.args == b.args:
         return Affine(a.args, a.weights + b.weights, a.bias + b.bias)
     if a.size > 1 or len(a.args) + len(b.args) > FEW_ARGS or a.weights.size + b.weights.size > SMALL:
-        # Running sums, such as a residual network's, would grow with every term if they were written out.
+        # Running sums, such as a residual network's, would grow with every term if they were written out. So only
+        # a short scalar sum is, as a formula has. A vector's weights would be copied for each of its entries.
         a = identity(left)
         b = identity(right)
     return _merged([a, b], np.zeros(2, np.int64), a.bias + b.bias)

@@ -43,7 +43,8 @@ def drop_copies(program: Program) -> Program:
 def merge_maxima(program: Program) -> Program:
     """Use max(max(a, b), c) = max(a, b, c) where the inner max has no other use.
 
-    A max of nothing but ReLUs stays as it is. Each is known to be >= 0, so it can cross a layer in one unit, not two.
+    A max of nothing but ReLUs does not swallow them. Each is known to be >= 0, so it can cross a layer in one unit, not
+    two. Such a max may itself be merged into an outer one.
     """
     links = program.links
     is_private_max = program.is_hard_max & (program.uses == 1)
