@@ -78,8 +78,8 @@ class Envelope:
 
     Make one with `max_affine`, `inputs`, `parse` or `read`. Combine envelopes with `+`, `-`, `abs`, `A @ f`, a
     constant factor, `maximum`, `minimum` and `stack`. An operand with one output combines with one of any size.
-    Operands whose outputs have the same names in another order are matched by name.
-    Envelopes are immutable, and they pickle.
+    Operands whose outputs have the same names in another order are matched by name, unless you set that order
+    yourself, by indexing or by stacking a list. Envelopes are immutable, and they pickle.
 
     Attributes:
         inputs: The length d of a point.
@@ -195,6 +195,7 @@ class Envelope:
         metadata = self.metadata._replace(
             named_inputs=checked_names(inputs, self.inputs, "input") or self.named_inputs,
             named_outputs=checked_names(outputs, self.size, "output") or self.named_outputs,
+            is_arranged=self.metadata.is_arranged and outputs is None,
         )
         return replace(self, metadata=metadata)
 
@@ -338,7 +339,7 @@ class Envelope:
     def _ordered_as(self, names: Names) -> "Envelope":
         """Itself, with its outputs in the order of `names` if they have just those names."""
         rows = places(names, self.named_outputs)
-        return self if rows is None else self[rows]
+        return self if rows is None else self[rows].named(outputs=names)
 
     def _per_output(self, value: object) -> object:
         """A user's number for each output, matched by name if it has labels."""
@@ -352,7 +353,8 @@ class Envelope:
 
     def __add__(self, other: Operand) -> "Envelope":
         if isinstance(other, Envelope):
-            other = other._ordered_as(self.named_outputs)
+            if not (self.metadata.is_arranged or other.metadata.is_arranged):
+                other = other._ordered_as(self.named_outputs)
             operands = align([self._spread(other.size), other._spread(self.size)])
             return derive(algebra.add, operands, Operation(Outputs.ADDED))
         amount, precision = as_constant(self._per_output(other))
@@ -612,7 +614,7 @@ def _length(constant: Array | float) -> int:
 
 
 def _unpickle(flat: list[Unlinked], fields: dict[str, Any]) -> Envelope:
-    metadata = Metadata(*(fields[name] for name in Metadata._fields))
+    metadata = Metadata(**{name: fields[name] for name in Metadata._fields if name in fields})
     return Envelope(relink(flat), fields["inputs"], metadata, fields["error"], fields["record"])
 
 
@@ -702,7 +704,9 @@ def _matched(operands: Sequence[Operand]) -> Sequence[Operand]:
     names = next(filter(None, named), None)
     if names is None:
         return operands
-    return [f._ordered_as(names) if isinstance(f, Envelope) else in_order_of(names, f) for f in operands]
+    is_arranged = any(f.metadata.is_arranged for f in operands if isinstance(f, Envelope))
+    order = None if is_arranged else names
+    return [f._ordered_as(order) if isinstance(f, Envelope) else in_order_of(names, f) for f in operands]
 
 
 def elementwise(sign: float, operands: Sequence[Operand]) -> Envelope:

@@ -31,6 +31,9 @@ class Metadata(NamedTuple):
     named_outputs: Names = None
     actions: Names = None  # In a policy, the action of each piece, by the piece's number.
     domain: Box | None = None  # Set if a part was pruned on one, or read from a file that has one.
+    # Whether the user put the named outputs in their order by hand, as in `x[::-1]` or `stack(x["v"], -x["p"])`.
+    # Then the order is what they mean, and entrywise operations keep it.
+    is_arranged: bool = False
 
 
 class Outputs(Enum):
@@ -69,7 +72,14 @@ def inherited(operation: Operation, operands: Sequence[Metadata], size: int) -> 
         if operand.domain:
             domains.append(operand.domain)
     named_outputs = _output_names(operation, output_names, size) if any(output_names) else None
-    return Metadata(precision, named_inputs, named_outputs, actions, common_domain(domains) if domains else None)
+    domain = common_domain(domains) if domains else None
+    is_arranged = named_outputs is not None and size > 1 and _is_arranged(operation, operands)
+    return Metadata(precision, named_inputs, named_outputs, actions, domain, is_arranged)
+
+
+def _is_arranged(operation: Operation, operands: Sequence[Metadata]) -> bool:
+    reorders = operation.rows is not None and bool((np.diff(operation.rows) < 0).any())
+    return reorders or operation.outputs is Outputs.STACKED or any(operand.is_arranged for operand in operands)
 
 
 def _output_names(operation: Operation, given: list[Names], size: int) -> Names:

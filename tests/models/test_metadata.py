@@ -57,3 +57,11 @@ def test_precision_is_the_widest_that_went_in():
     assert (2 * x + 1).precision is None
     assert (x * np.float32(2) + 1).precision == "float32"
     assert (POLICY + np.float64(1)).precision == reluc.maximum(x * np.float64(2), POLICY).precision == "float64"
+
+
+def test_an_order_that_was_set_by_hand_is_kept():
+    x = reluc.inputs(["p", "v"])
+    assert (x - x[::-1])([5, 2]).tolist() == [3, -3]
+    assert reluc.maximum(x, x[["v", "p"]])([5, 2]).tolist() == [5, 5]
+    assert (x + 0.5 * reluc.stack(x["v"], -x["p"]))([4, 2]).tolist() == [5, 0]
+    assert (x + reluc.stack({"v": -x["p"], "p": x["v"]}))([4, 2]).tolist() == [6, -2]
