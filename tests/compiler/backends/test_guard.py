@@ -202,3 +202,18 @@ def test_read_and_inspect_leave_the_guard_out(inputs, options, path, rng):
             "Split",
             "Transpose",
         }
+
+
+@pytest.mark.parametrize("options", FORMS)
+@pytest.mark.parametrize(("lo", "width"), [(0.1, 1e-9), (1.7e9 + 10, 100)])
+def test_a_float64_box_too_narrow_for_float32_is_not_widened_for_it(lo, width, options, path):
+    reluc.export(abs(reluc.inputs(1) - lo).prune((lo, lo + width)), path, tolerance=1e3, **options)
+    inside = lo + width * np.array([[0.0], [0.5], [1.0]])
+    outside = lo + width * np.array([[-1e-5], [1 + 1e-5]])
+    assert_guarded(in_onnxruntime, path, lambda X: X - lo, inside, outside)
+
+
+def test_a_released_file_has_no_guard(path):
+    reluc.export(reluc.parse("max(x, 0)"), path, domain=(0, 1))
+    path.write_bytes(path.read_bytes().replace(b'"outside"', b'"unknown"'))
+    assert "may be wrong without a sign" in str(reluc.inspect(path))
