@@ -23,7 +23,7 @@ def node_cases():
     with warnings.catch_warnings(action="ignore"):
         from onnx.backend.test.case.node import collect_testcases
 
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     for case in cases:
         nodes, (inputs, outputs) = case.model.graph.node, case.data_sets[0] if case.data_sets else ([], [])
         if len(nodes) != 1 or nodes[0].op_type not in MOVING | set(OPERATORS) or "training" in case.name:
