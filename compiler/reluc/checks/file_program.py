@@ -2,6 +2,7 @@
 
 import onnx
 
+from reluc_models.io.onnx.file import remove_guard
 from reluc_models.io.onnx.importer import from_model
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
@@ -18,6 +19,7 @@ def file_program(model: Model) -> Program | None:
     proto = onnx.load_model_from_string(model.content)
     if model.metadata:
         _keep_values_for_few_points(proto.graph)
+        remove_guard(proto)
     try:
         f = from_model(proto, model.folder)
     except Error:

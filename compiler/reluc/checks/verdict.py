@@ -15,6 +15,7 @@ from reluc_runtime.base.types import Array, Precision
 
 ROUNDOFFS = 32  # What a file may round by, in units of its type's precision times the size of its terms.
 ALIKE_TERMS = 4  # The terms of a long sum cancel, but not to less than their total over this.
+MOST_GROWTH = 256  # How much more rounding a file can excuse by having larger weights than its source.
 MOST_EXCUSED = 1e-2  # As a tolerance.
 MOST_SUSPECTS = 256
 
@@ -38,7 +39,7 @@ def possible_rounding(source: Program, file: Program | None, sizes: Array, expec
     terms = x @ _term_sizes(source).T + abs(expected)
     if file is not None:  # It may hold larger pieces, which never win.
         growth = (x @ _largest_leaf(file)) / (2 * x @ _largest_leaf(source))
-        terms *= np.nan_to_num(growth, nan=1.0, posinf=1.0).clip(1)[:, None]
+        terms *= np.nan_to_num(growth, nan=1.0, posinf=1.0).clip(1, MOST_GROWTH)[:, None]
     limits = np.finfo(dtype)
     return np.asarray(ROUNDOFFS * (float(limits.eps) * terms + float(limits.tiny)))
 

@@ -114,7 +114,7 @@ def test_an_extra_piece_that_wins_only_around_one_vertex_is_found(form, tmp_path
     if form == "foreign":
         write_foreign(*more, tmp_path / "f.onnx")
     else:
-        reluc.export(reluc.max_affine(*more), tmp_path / "f.onnx", form=form)
+        reluc.export(reluc.max_affine(*more), tmp_path / "f.onnx", form=form, domain=(-2, 2), prune=form != "dense")
     with pytest.raises(reluc.CheckFailed, match="where a piece leads by"):
         reluc.check(reluc.max_affine(A, b), tmp_path / "f.onnx")
 
