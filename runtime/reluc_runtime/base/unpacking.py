@@ -5,6 +5,7 @@ import io
 import math
 import os
 import zlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reluc_runtime.base.types import PathLike
@@ -33,6 +34,8 @@ def open_bytes(path: PathLike) -> io.BufferedReader:
 def read_bytes(path: PathLike) -> bytes:
     """The whole of a file, unpacked."""
     with open_bytes(path) as file:
+        if file.seekable():
+            return Path(path).read_bytes()  # Joining the rest to the head that was peeked at would copy it all.
         if isinstance(file.raw, _Unpacking):
             file.raw.most = MOST_WHOLE_BYTES
         return file.read()
