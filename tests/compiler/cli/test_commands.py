@@ -207,3 +207,23 @@ def test_names_that_a_table_would_misread_are_refused_before_the_fit(cli, monkey
     monkeypatch.setattr(reluc, "fit", None)
     Path("d.csv").write_text("offset,t\n1,2\n2,3\n")
     assert "cannot hold the input names" in cli("fit", "d.csv", "--target", "t", "-o", "f.csv")[2]
+
+
+@pytest.mark.parametrize(
+    ("formula", "text", "row"),
+    [
+        ("max(x, 0)", 'x\n1\n""\n3\n', 3),
+        ("max(x, 0)", 'x\n""\n1\n', 2),
+        ("x + y", "x,y\n1,2\n,\n3,4", 3),
+        ("x + y", "x\ty\n1\t2\n\t\n3\t4\n", 3),
+    ],
+)
+def test_run_never_skips_a_point_of_empty_cells(formula, text, row, cli, tmp_path):
+    (tmp_path / "points.csv").write_text(text)
+    status, _, err = cli("run", formula, tmp_path / "points.csv")
+    assert status == 2 and f"row {row} has only empty cells" in err
+
+
+def test_run_skips_blank_lines_and_empty_rows_at_the_end(cli, tmp_path):
+    (tmp_path / "points.csv").write_text("x,y\n1,2\n\n3,4\n,\n,\n")
+    assert cli("run", "x + y", tmp_path / "points.csv")[1].split() == ["y", "3", "7"]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from reluc_models.io.tables.layout import THOUSANDS, Layout
-from reluc_models.io.tables.rows import Row, split_rows
+from reluc_models.io.tables.rows import BLANKS, Row, split_rows
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array
 
@@ -38,6 +38,19 @@ class Block:
             raise self.fault(row, None, "has a value in a column that is empty in the rows above")
         columns = [by_place[place] for place in self.layout.places]
         return columns if is_row.all() else [cells.filter(is_row) for cells in columns]
+
+    def refuse_gap(self, rows: int) -> None:
+        """Refuse a line such as `,` or `""` above other rows. It is how pandas writes a point that is all NaN.
+
+        Skipping it would give each later point the result of another. `rows` is how many this block has.
+        """
+        if rows > self.text.count("\n", 0, -1):  # No line was skipped.
+            return
+        marks = '"' + self.layout.delimiter.strip(BLANKS)
+        empty_cells = re.search(rf"(?m)^[{marks}]+$", self.text.rstrip(f" \t\n{marks}"))
+        if empty_cells:
+            number = self.lines_before + self.text.count("\n", 0, empty_cells.start()) + 1
+            raise Error(f"row {number} has only empty cells; delete it, or write nan in each")
 
     def fault(self, row: int, column: int | None, problem: str) -> Error:
         """An error about one cell, or about a whole row."""

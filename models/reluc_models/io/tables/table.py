@@ -43,7 +43,7 @@ class Table(ABC):
         Args:
             numbers: The columns to read as floats.
             text: The column to read as labels, if any.
-            finite: Whether to refuse NaN and infinities.
+            finite: Whether to refuse NaN and infinities. If not, a row of empty cells could be NaN, so it is refused.
         """
 
     def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[Array, Array | None]:

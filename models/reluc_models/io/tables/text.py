@@ -36,8 +36,13 @@ class TextTable(Table):
     def blocks(self, numbers: Sequence[int], text: int | None = None, finite: bool = True) -> Iterator[Rows]:
         parser = NumberParser(self._layout.doubtful_mark, finite)
         with reading(self.path):
+            if self.names and not finite:  # A gap may also lie between the header and the first row.
+                above = self._layout.start - 1
+                Block("".join(self._head[above : above + 2]), above, self._layout).refuse_gap(1)
             for block in self._unparsed_blocks():
                 cells = block.columns()
+                if not finite:
+                    block.refuse_gap(len(cells[0]))
                 values = np.empty((len(numbers), len(cells[0])))
                 for i, position in enumerate(numbers):
                     values[i] = parser.parse(Column(block, position, cells[position]))
