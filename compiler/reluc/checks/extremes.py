@@ -15,16 +15,19 @@ VERTICES_PER_INPUT = 4  # Each input multiplies the vertices of a piece by about
 MOST_MAXIMA = 64
 
 
-def corners(box: Box, slopes: Array, most: int) -> Array:
-    """Every corner of a bounded box, if there are at most so many. Or else those at which the slopes are extreme."""
+def corners(box: Box, slopes: list[Array], most: int) -> Array:
+    """Every corner of a bounded box, if there are at most so many.
+
+    If there are more, this gives those at which the first rows of each table of slopes are highest and lowest.
+    """
     d = len(box.lo)
     if box.simplex:
         return np.eye(min(d, most), d)
     if 2**d <= most:
         is_high = (np.arange(2**d)[:, None] >> np.arange(d)) & 1 > 0  # Corner i is the binary digits of i.
     else:
-        slopes = slopes[: most // 2]
-        is_high = np.vstack([slopes > 0, slopes < 0])
+        first = np.vstack([rows[: most // 2 // len(slopes)] for rows in slopes])
+        is_high = np.vstack([first > 0, first < 0])
     return np.where(is_high, box.hi, box.lo)
 
 

@@ -1,5 +1,7 @@
 """What a file computes, as a program, so that `check` can look for its pieces too."""
 
+import math
+
 import onnx
 
 from reluc_models.io.onnx.file import remove_guard
@@ -10,6 +12,7 @@ from reluc_runtime.base.errors import Error
 from reluc_runtime.sessions import Model
 
 MOST_BYTES = 32 << 20
+MOST_WEIGHTS = 8 << 20
 
 
 def file_program(model: Model) -> Program | None:
@@ -17,6 +20,8 @@ def file_program(model: Model) -> Program | None:
     if len(model.content) > MOST_BYTES:
         return None
     proto = onnx.load_model_from_string(model.content)
+    if sum(math.prod(tensor.dims) for tensor in proto.graph.initializer) > MOST_WEIGHTS:  # Some may be external.
+        return None
     if model.metadata:
         _keep_values_for_few_points(proto.graph)
         remove_guard(proto)

@@ -12,6 +12,7 @@ an LP to where the member leads all those the most. Then it looks again:
 This is a local search, and may miss a member that can decide.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,9 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import batches, offsets_of, owners, runs, spans
 from reluc_runtime.base.types import Array
 
-ROUNDS = 24
+ROUNDS_PER_BOX = 3
+SPARE_ROUNDS = 12
+FEWEST_ROUNDS = 8  # No more members are taken on than can each have so many.
 BATCH_VALUES = 1 << 21
 STEP_WORK = 10_000  # What a step of the program costs in Python, in operations on arrays.
 LP_SPEED = 16  # The solver does so many operations in the time of one here.
@@ -58,26 +61,22 @@ def nested_members(program: Program) -> Array:
 def find_nested(program: Program, members: Array, starts: Array, boxes: Sequence[Box], work: float) -> Witnesses:
     """Search for some members, from their `starts`, in the order given and for about so many operations.
 
-    The boxes are bounded and grow. The last rounds take the wider ones.
+    The boxes are bounded and grow. Each has a few rounds, and any work that is left goes to the first.
     """
     to_evaluate = (program.size + len(program.links)) * (program.inputs + 1)
     per_round = to_evaluate + lp_work(program.fan_in.max(), program.inputs) / LP_SPEED
     overhead = STEP_WORK * len(program.steps)
-    schedule = [boxes[0]] * ROUNDS + [box for box in boxes[1:] for _ in range(ROUNDS // 8)]
-    parts = [Witnesses.none(program.inputs)]
+    count = min(len(members), int(work / (FEWEST_ROUNDS * per_round)))
     rng = np.random.default_rng(0)
-    size = int(min(BATCH_VALUES, work / len(schedule)) // per_round)
-    for batch in batches(len(members), size):
-        search = _Search(program, members[batch], starts[batch], rng)
-        for box in schedule:
+    searches = [
+        _Search(program, members[batch], starts[batch], rng) for batch in batches(count, int(BATCH_VALUES / per_round))
+    ]
+    schedule = [box for box in [boxes[0], *boxes] for _ in range(ROUNDS_PER_BOX)] + [boxes[0]] * SPARE_ROUNDS
+    for box, search in itertools.product(schedule, searches):
+        if work > 0 and search.is_open.any():
             work -= overhead + per_round * search.is_open.sum()
-            if work < 0 or not search.is_open.any():
-                break
             search.advance(box)
-        parts.append(search.witnesses())
-        if work < 0:
-            break
-    return Witnesses.joined(parts)
+    return Witnesses.joined([Witnesses.none(program.inputs), *(search.witnesses() for search in searches)])
 
 
 class _Search:

@@ -20,7 +20,7 @@ from reluc_runtime.base.ragged import runs
 from reluc_runtime.base.types import Array, Precision
 
 LP_WORK = 7e9  # Enough for each of 20,000 pieces in 3 inputs.
-NESTED_WORK = 4e7
+NESTED_WORK = 8e7
 FILE_SHARE = 0.1  # Of those, for the file's side.
 TWIN = 1e-5  # Pieces are twins if they differ by this share of their variation.
 MOST_TWINS = 4096  # The witnesses to seek if nearly every piece has one.
@@ -40,6 +40,7 @@ class Sample(NamedTuple):
     witnesses: Witnesses  # Their leads are in the outputs' units.
     leaders: int  # How many of the source's pieces were found to lead in their max.
     unsought: int  # How many the budget did not reach.
+    file_sizes: Array  # For each output, a row over (1, x): the largest entries among the file's pieces, or 0.
 
 
 class _Side(NamedTuple):
@@ -57,8 +58,10 @@ def choose_sample(source: Program, file: Program | None, domain: Box, precision:
     boxes = _search_boxes(natural, domain)
     near = random_points(natural, min(UNIFORM_POINTS, most // 8), rng)
     spread = [*probes(source, domain, precision), _rungs(natural, domain, most // 16, rng)]
+    file_sizes = np.zeros((len(source.outputs), 1 + source.inputs))
     if not _is_small(source):
-        return Sample(natural, near, np.vstack(spread), Witnesses.none(source.inputs), 0, int(source.is_member.sum()))
+        unsought = int(source.is_member.sum())
+        return Sample(natural, near, np.vstack(spread), Witnesses.none(source.inputs), 0, unsought, file_sizes)
 
     pieces = unfold(source, domain)
     file_pieces = unfold(file, domain) if file and _is_small(file) else pieces
@@ -66,19 +69,20 @@ def choose_sample(source: Program, file: Program | None, domain: Box, precision:
     has_twins = file_pieces is not pieces and _are_mostly_alike(pieces, missing, natural)
     own = _search(source, missing, boxes, 1.0, min(most // 2, MOST_TWINS) if has_twins else most // 2)
     witnesses = [own.witnesses]
-    slopes = pieces.rows[:, 1:]
+    slopes = [pieces.rows[_strangest_first(missing[pieces.values]), 1:]]
     if file and file_pieces is not pieces:
         novelty = _by_value(file, file_pieces, pieces, natural)
         file_boxes = [*boxes, *_search_boxes(natural_box(file, domain), domain)[:1]]
         witnesses.append(_search(file, novelty, file_boxes, FILE_SHARE, most // 16).witnesses)
         witnesses.append(_search_unfolded(file_pieces, novelty, file_boxes, most // 16))
-        slopes = _steepest(file, natural)
+        slopes.append(_steepest(file, natural))
+        np.maximum.at(file_sizes, file_pieces.outputs, abs(file_pieces.rows))
 
     outer = domain if domain.bounded else boxes[0]
     spread.append(corners(outer, slopes, min(MOST_CORNERS, most // 8)))
     for box in dict.fromkeys([boxes[0], outer]):
         spread.append(rng.permutation(vertices(PieceGroups.of(source, box)))[: most // 8])
-    return Sample(natural, near, np.vstack(spread), Witnesses.joined(witnesses), own.leaders, own.unsought)
+    return Sample(natural, near, np.vstack(spread), Witnesses.joined(witnesses), own.leaders, own.unsought, file_sizes)
 
 
 def _is_small(program: Program) -> bool:

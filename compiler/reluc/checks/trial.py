@@ -71,7 +71,7 @@ def run_trial(f: Envelope, model: Model) -> Trial:
     points = _representable(np.vstack([sample.near, sample.witnesses.points, sample.others]), domain, model.dtype)
     leads = np.concatenate([np.zeros(len(sample.near)), sample.witnesses.leads, np.zeros(len(sample.others))])
     expected = Staged(f.plan, np.dtype(np.float64)).run(points, VALUE)  # The kernels could take longer to compile.
-    rounding = verdict.possible_rounding(source, file, abs(points) + _shifts(model), expected, model.dtype)
+    rounding = verdict.possible_rounding(source, sample.file_sizes, abs(points) + _shifts(model), expected, model.dtype)
     seen = Seen(points, expected, _errors(model, points, expected), rounding)
 
     # Far out, the terms may be past what the file's type can hold. No file is right there.

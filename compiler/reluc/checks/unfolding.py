@@ -35,8 +35,8 @@ def unfold(program: Program, domain: Box) -> Unfolded:
 
     >>> f = reluc.parse("x + relu(y - x)")
     >>> unfold(f.program, f.box(None)).rows
-    array([[0., 1., 0.],
-           [0., 0., 1.],
+    array([[0., 0., 1.],
+           [0., 1., 0.],
            [0., 1., 0.]])
     """
     carried = _carried_shares(program, domain)

@@ -33,19 +33,16 @@ class Seen:
         return Seen(self.points[rows], self.expected[rows], self.error[rows], self.rounding[rows])
 
 
-def possible_rounding(source: Program, file: Program | None, sizes: Array, expected: Array, dtype: np.dtype) -> Array:
-    """An estimate of what any form may round by, at inputs of these `sizes`. In ReLUs, losing pieces round too."""
+def possible_rounding(source: Program, file_sizes: Array, sizes: Array, expected: Array, dtype: np.dtype) -> Array:
+    """An estimate of what any form may round by, at inputs of these `sizes`. In ReLUs, losing pieces round too.
+
+    The file may hold larger losing pieces than its source. `file_sizes` has their sizes, for each output.
+    """
     x = np.column_stack([np.ones(len(sizes)), sizes])
     terms = x @ _term_sizes(source).T + abs(expected)
-    if file is not None:  # It may hold larger pieces, which never win.
-        growth = (x @ _largest_leaf(file)) / (2 * x @ _largest_leaf(source))
-        terms *= np.nan_to_num(growth, nan=1.0, posinf=1.0).clip(1, MOST_GROWTH)[:, None]
+    terms = (x @ file_sizes.T).clip(terms, MOST_GROWTH * terms)
     limits = np.finfo(dtype)
     return np.asarray(ROUNDOFFS * (float(limits.eps) * terms + float(limits.tiny)))
-
-
-def _largest_leaf(program: Program) -> Array:
-    return np.asarray(abs(program.leaf).max(axis=0).toarray().ravel())
 
 
 def _term_sizes(program: Program) -> Array:

@@ -188,3 +188,13 @@ def test_digests_cover_the_data_file(tmp_path, rng, monkeypatch):
     data.write_bytes(np.float64(9).tobytes() + data.read_bytes()[8:])
     with pytest.raises(reluc.CheckFailed):
         reluc.check(f, tmp_path / "f.onnx")
+
+
+@pytest.mark.parametrize("form", ["relu", "dense", "fast"])
+def test_a_small_output_on_the_simplex_is_not_hidden_by_a_large_one(form, tmp_path, rng):
+    touching = rng.dirichlet(np.ones(5), 60)
+    A, b = 2 * touching, -(touching**2).sum(axis=1)
+    large = 1e6 * reluc.inputs(5).min()
+    whole, rest = (reluc.stack(large, 1e-6 * reluc.max_affine(A[first:], b[first:])) for first in (0, 1))
+    require_told_apart(whole, rest, tmp_path / "f.onnx", form=form, domain="simplex")
+    require_told_apart(rest, whole, tmp_path / "f.onnx", form=form, domain="simplex")
