@@ -115,6 +115,8 @@ def propagated(program: Program, budget: Budget, gaps: Array | None = None) -> B
     slopes = program.leaf[:, 1:]
     rising = slopes.maximum(0)
     falling = (-slopes).maximum(0)
+    for part in (rising, falling):
+        part.eliminate_zeros()  # An older scipy stores them, and 0 times a lost bound would be NaN.
     below = rising @ budget.below + falling @ budget.above
     above = rising @ budget.above + falling @ budget.below
     for step in program.linked_steps:

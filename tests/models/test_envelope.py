@@ -59,7 +59,7 @@ def test_shapes_and_nan():
 
 
 def test_large_and_sparse_maps(rng):
-    S, X = sparse.random_array((70, 50), density=0.1, rng=rng), rng.normal(size=(4, 50))
+    S, X = sparse.random_array((70, 50), density=0.1, random_state=rng), rng.normal(size=(4, 50))
     z = reluc.inputs(50)
     f = (S @ abs(z))[10:60] * np.arange(50) + z
     assert_allclose(reluc.compile(f)(X), (abs(X) @ S.T)[:, 10:60] * np.arange(50) + X, atol=1e-12)
