@@ -1,8 +1,7 @@
 """Checking an ONNX file against an envelope: by its digests if reluc exported it, and otherwise on a sample."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from reluc.checks.allowance import TOLERANCE
 from reluc.checks.digests import is_unchanged, source_digest
@@ -13,14 +12,21 @@ from reluc_runtime.base.errors import CheckFailed, Error, show
 from reluc_runtime.base.types import PathLike
 from reluc_runtime.sessions import Model, load
 
+UNCHANGED = "exported from this source, and unchanged"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True)
 class Check:
     """What `check` found, for a file that passed.
 
     A file that is `unchanged` needs no sample, so its sample is only taken if one of the figures is asked for.
 
     Attributes:
+        points: How many points the file was run on.
+        error: The largest |file - f| on the sample, leaving out points far along an open side of the domain.
+        witnesses: How many pieces of `f` were found to lead in their max, and so have a witness.
+        unsought: How many pieces of a large `f` there was no time to seek a witness for.
+        read_file: Whether the file's graph could be read, so that witnesses were sought for its own pieces too.
         unchanged: Whether the file's digests show that it was exported from this source, and has not changed since.
         origin: What its digests show, in words.
 
@@ -31,53 +37,42 @@ class Check:
     'exported from another source'
     """
 
+    points: int
+    error: float
+    witnesses: int
+    unsought: int
+    read_file: bool
     unchanged: bool
     origin: str
-    _sampled: Figures | Callable[[], Figures] = field(repr=False)
-
-    @functools.cached_property
-    def _figures(self) -> Figures:
-        return self._sampled() if callable(self._sampled) else self._sampled
-
-    @property
-    def points(self) -> int:
-        """How many points the file was run on."""
-        return self._figures.points
-
-    @property
-    def error(self) -> float:
-        """The largest |file - f| on the sample, leaving out points far along an open side of the domain."""
-        return self._figures.error
-
-    @property
-    def witnesses(self) -> int:
-        """How many pieces of `f` were found to lead in their max, and so have a witness."""
-        return self._figures.witnesses
-
-    @property
-    def unsought(self) -> int:
-        """How many pieces of a large `f` there was no time to seek a witness for."""
-        return self._figures.unsought
-
-    def to_json(self) -> dict[str, object]:
-        """What `reluc check --json` prints. It has the figures, so it takes the sample.
-
-        >>> report = reluc.export(reluc.parse("max(x, -x)"), "f.onnx")
-        >>> reluc.check(reluc.parse("max(x, -x)"), "f.onnx").to_json()["unchanged"]
-        True
-        """
-        return {"unchanged": self.unchanged, "origin": self.origin, **self._figures._asdict()}
 
     def __str__(self) -> str:
-        if callable(self._sampled):
-            return self.origin
         unsought = f" ({self.unsought:,} more were not sought)" if self.unsought else ""
-        file_side = "and for the file's own" if self._figures.read_file else "but none for the file's own"
+        file_side = "and for the file's own" if self.read_file else "but none for the file's own"
         return (
             f"{self.origin}; sampled at {self.points:,} points, where the largest error is {self.error:.2g}, "
             f"with witnesses for {self.witnesses:,} of the source's pieces{unsought}, {file_side}. "
             "Other points were not tried"
         )
+
+
+class _KnownByDigests(Check):
+    """The check of an unchanged file. Its figures are missing until one is asked for."""
+
+    def __init__(self, f: Envelope, model: Model) -> None:
+        vars(self).update(unchanged=True, origin=UNCHANGED, _sides=(f, model))
+
+    def __getattr__(self, name: str) -> object:
+        if name not in Figures._fields:
+            raise AttributeError(name)
+        f, model = vars(self)["_sides"]
+        vars(self).update(run_trial(f, model).figures._asdict())
+        return vars(self)[name]
+
+    def __str__(self) -> str:
+        return self.origin
+
+    def __repr__(self) -> str:
+        return f"<Check: {self.origin}>"
 
 
 def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
@@ -104,27 +99,27 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
     needs_every_piece = tolerance is None
     tolerance = TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
     model = load(path)
-    unchanged, origin = _origin(f, model)
-    if unchanged and needs_every_piece:
-        return Check(unchanged, origin, functools.partial(_figures, f, model))
+    origin = _origin(f, model)
+    if origin == UNCHANGED and needs_every_piece:
+        return _KnownByDigests(f, model)
 
     trial = run_trial(_matched(f, model), model)
     if needs_every_piece:
         trial.require_every_piece()
     trial.require_within(tolerance)
-    return Check(unchanged, origin, trial.figures)
+    return Check(**trial.figures._asdict(), unchanged=origin == UNCHANGED, origin=origin)
 
 
-def _origin(f: Envelope, model: Model) -> tuple[bool, str]:
-    """Whether the digests vouch for the file, and what they show."""
+def _origin(f: Envelope, model: Model) -> str:
+    """What the file's digests show."""
     digests = model.metadata.get("digests")
     if digests is None:
-        return False, "no record of its source"
+        return "no record of its source"
     if not is_unchanged(model.content, model.folder, digests):
-        return False, "changed since its export"
+        return "changed since its export"
     if digests["source"] != source_digest(f):
-        return False, "exported from another source"
-    return True, "exported from this source, and unchanged"
+        return "exported from another source"
+    return UNCHANGED
 
 
 def _matched(f: Envelope, model: Model) -> Envelope:
@@ -148,7 +143,3 @@ def _require_same_names(role: str, in_file: Sequence[str], in_source: Sequence[s
             f"the model's {role} are {show(list(in_file))}, but the envelope's are {show(list(in_source))}; "
             f"if they are the same things, rename them with .named({role}=...)"
         )
-
-
-def _figures(f: Envelope, model: Model) -> Figures:
-    return run_trial(f, model).figures

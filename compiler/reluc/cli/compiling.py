@@ -1,7 +1,7 @@
 """The commands compile, inspect and check."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
@@ -147,4 +147,5 @@ def check(
         if as_json:
             answer("", {"ok": False, "reason": str(failure)}, as_json)
         raise
-    answer(f"ok: {result}", {"ok": True, **result.to_json()} if as_json else {}, as_json)
+    fields = asdict(result) if as_json else {}  # Reading the figures takes a sample, even of an unchanged file.
+    answer(f"ok: {result}", {"ok": True, **fields}, as_json)
