@@ -50,7 +50,7 @@ def is_outside(box: Box, X: torch.Tensor) -> torch.Tensor:
 
 
 def _sides(box: Box, dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    accepted = box.with_slack(np.float32 if dtype == torch.float32 else np.float64)
+    accepted = box.accepted(np.float32 if dtype == torch.float32 else np.float64)
     return torch.tensor(accepted.lo, dtype=dtype, device=device), torch.tensor(accepted.hi, dtype=dtype, device=device)
 
 

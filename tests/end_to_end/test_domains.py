@@ -123,3 +123,13 @@ def test_approximate_reads_a_domain_as_the_rest_do(domain, lo, hi):
 def test_approximate_refuses_two_pairs():
     with pytest.raises(reluc.Error, match="two ways"):
         reluc.approximate(lambda X: (X**2).sum(axis=1), [(0, 1), (2, 3)], pieces=1)
+
+
+def test_a_float32_point_that_rounding_took_far_outside_is_refused(path):
+    start = 1.7e9  # Float32 numbers are 128 apart here.
+    f = reluc.parse(f"max(x - {start}, 5)").prune((start + 10, start + 110))
+    reluc.export(f, path)
+    for evaluate in (f, reluc.load(path)):
+        assert evaluate([start + 10]) == pytest.approx(10)
+        with pytest.raises(reluc.Error, match="outside"):
+            evaluate(np.float32([start + 10]))

@@ -15,8 +15,6 @@ from reluc.backends.ops import OnnxOps
 from reluc_models.io.onnx.file import GUARD_PREFIX, GUARDED_PREFIX
 from reluc_runtime.base.box import SLACK, Box
 
-MOST_ROUNDING = 1e-3  # How far a float64 file's side gives way for float32 points, as a share of the box's width.
-
 
 def guarded_by_overflow(y: Tensor, domain: Box, evaluate: Callable[[sparse.csr_array], Tensor]) -> Tensor:
     """`y`, or NaN outside the domain, in linear operators and Relu. Tensors have a column for each point.
@@ -61,19 +59,10 @@ def guarded_by_comparing(y: Tensor, domain: Box, ops: OnnxOps, X: Tensor) -> Ten
 
 
 def accepted(domain: Box, dtype: np.dtype) -> Box:
-    """The sides within which a file of this type gives numbers. The type holds them exactly.
-
-    A float64 file also takes float32 points, and a corner may have moved out when it was rounded to one. The sides
-    give way for that, unless the box is too narrow for float32 to tell where it is.
-    """
+    """The sides within which a file of this type gives numbers. A float64 file also takes float32 points."""
     own = domain.with_slack(dtype)
-    if dtype == np.float32:
-        return own
-    rounded = domain.with_slack(np.float32)
-    most = MOST_ROUNDING * domain.hi - MOST_ROUNDING * domain.lo  # The width itself could overflow.
-    lo = np.where(np.isfinite(rounded.lo) & (rounded.lo >= own.lo - most), np.minimum(own.lo, rounded.lo), own.lo)
-    hi = np.where(np.isfinite(rounded.hi) & (rounded.hi <= own.hi + most), np.maximum(own.hi, rounded.hi), own.hi)
-    return replace(own, lo=lo, hi=hi)
+    of_float32 = domain.accepted(np.float32)
+    return replace(own, lo=np.minimum(own.lo, of_float32.lo), hi=np.maximum(own.hi, of_float32.hi))
 
 
 def _side_rows(box: Box, dtype: np.dtype) -> sparse.csr_array:

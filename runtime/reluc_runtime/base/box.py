@@ -16,6 +16,7 @@ from reluc_runtime.base.types import Array, HasArray, Numbers
 SLACK = 1e-6  # How far outside its domain a point may lie, as a share of the domain's size.
 SLACK_WITHOUT_SIZE = 1e-12  # For [0, inf), which has no size: enough for a 0 that was computed with rounding.
 SIDE_ROUNDING = 4 * np.finfo(np.float64).eps
+MOST_ROUNDING = 1e-3  # How far a side gives way for float32 points, as a share of the box's width.
 FAR_SIDE = 4096.0
 
 # As users give it. sides.py has the table.
@@ -105,9 +106,9 @@ class Box:
         return Box(lo, hi)
 
     def with_slack(self, dtype: DTypeLike) -> "Box":
-        """The sides within which a point of this type is accepted. The type holds them exactly.
+        """The sides moved out by their slack, and rounded to this type.
 
-        domain          accepted
+        domain          with slack
         [0, 1]          [-1e-6, 1 + 1e-6]
         [0, 1e-9]       [-1e-15, 1e-9 + 1e-15]
         [0, 1e9]        [-1e-6, 1e9 + 1e3]
@@ -121,6 +122,23 @@ class Box:
             if np.dtype(dtype) == np.float32:  # Rounding keeps order, so a corner that is rounded stays inside.
                 lo = lo.astype(np.float32).astype(np.float64)
                 hi = hi.astype(np.float32).astype(np.float64)
+        return replace(self, lo=lo, hi=hi)
+
+    def accepted(self, dtype: DTypeLike) -> "Box":
+        """The sides within which a point of this type is accepted. The type holds them exactly.
+
+        A corner may have moved out when it was rounded to float32. The sides give way for that, unless the box is too
+        narrow for float32 to tell where it is.
+        """
+        exact = self.with_slack(np.float64)
+        if np.dtype(dtype) != np.float32:
+            return exact
+        rounded = self.with_slack(np.float32)
+        most = MOST_ROUNDING * self.hi - MOST_ROUNDING * self.lo  # The width itself could overflow.
+        next_above = np.nextafter(rounded.lo.astype(np.float32), np.inf)
+        next_below = np.nextafter(rounded.hi.astype(np.float32), -np.inf)
+        lo = np.where(rounded.lo < exact.lo - most, next_above, rounded.lo)
+        hi = np.where(rounded.hi > exact.hi + most, next_below, rounded.hi)
         return replace(self, lo=lo, hi=hi)
 
     @property
@@ -137,7 +155,7 @@ class Box:
         """Refuse one point, or (n, inputs) points, outside the box. `first` is the number of the first point."""
         fence = self._fences.get(points.dtype)
         if fence is None:
-            accepted = self.with_slack(points.dtype)
+            accepted = self.accepted(points.dtype)
             fence = self._fences[points.dtype] = Fence(accepted.lo, accepted.hi)
         if fence.is_crossed(points):
             points = np.atleast_2d(points)

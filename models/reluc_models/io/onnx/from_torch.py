@@ -16,6 +16,7 @@ from reluc_models.io.onnx.importer import from_model
 from reluc_runtime.base.arguments import whole
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.optional import require
+from reluc_runtime.devices import raise_outside_cause
 
 if TYPE_CHECKING:
     import torch
@@ -106,6 +107,7 @@ def _run_and_export(
             exported = torch.onnx.export(module, example, dynamo=True, optimize=False, verbose=False)
             return exported.model_proto, results
     except Exception as cause:
+        raise_outside_cause(cause)
         batched = [[1, *shape] for shape in shapes]
         reason = one_line(cause.__cause__ or cause)  # The exporter wraps the real cause in a page of advice.
         raise Error(f"torch cannot run or export the module on inputs of shape {batched}: {reason}") from None
