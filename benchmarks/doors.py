@@ -72,7 +72,8 @@ def timed(m):
         "`load(...)(X)`, 1,000 points": lambda: reluc.load("f.onnx")(X),
         "`inspect`": lambda: reluc.inspect("f.onnx"),
         "`reluc compile` of the CSV": command("compile", "f.csv", "-o", "f.onnx"),
-        "`reluc check`": command("check", "f.csv", "f.onnx"),
+        "`reluc check`, by digests": command("check", "f.csv", "f.onnx"),
+        "`reluc check`, by a sample": command("check", "f.csv", "f.onnx", "--bound", "-1000"),
     }
     return {name: (min(once(job), once(job)), peak(job)) for name, job in jobs.items()}
 

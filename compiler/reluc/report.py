@@ -185,10 +185,16 @@ def _with_bound(count: int, bound: int | None) -> str:
 
 def _numbers_text(numbers: Sequence[float | None]) -> str:
     """Widths, or the sides of a box, where None is an open side."""
-    words = ["open" if number is None else f"{number:.10g}" for number in numbers]
+    words = ["open" if number is None else _number_text(number) for number in numbers]
     if len(words) > MOST_NUMBERS:
         words = [*words[:12], "...", *words[-4:]]
     return " ".join(words)
+
+
+def _number_text(number: float) -> str:
+    """A huge round number is easier to read as 2.8e+09."""
+    is_huge_and_round = abs(number) >= 1e8 and float(f"{number:g}") == number
+    return f"{number:g}" if is_huge_and_round else f"{number:.10g}"
 
 
 def _domain_text(domain: str | list[list[float | None]]) -> str:

@@ -163,8 +163,8 @@ class Model:
         """The bare file, from (n, inputs) `points` to (n, outputs). Nothing is refused, so values may be wrong.
 
         >>> report = reluc.export(reluc.parse("min(x, y)"), "f.onnx")
-        >>> reluc.load("f.onnx").run_unchecked(np.array([[0.3, 1e20]]))
-        array([[0.]])
+        >>> reluc.load("f.onnx").run_unchecked(np.array([[0.3, 1e20]])) == 0
+        array([[ True]])
         """
         rows = batches(len(points), self._batch_size)
         return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])

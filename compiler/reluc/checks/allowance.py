@@ -34,7 +34,8 @@ class Allowance:
         ordered = np.sort(np.where(is_flat, np.inf, distance), axis=0)
         middle = ((~is_flat).sum(axis=0) - 1).clip(0) // 2
         spread = ordered[middle, np.arange(len(level))]
-        return Allowance(tolerance, level, np.where(np.isfinite(spread), spread, np.maximum(abs(level), 1)))
+        # One that is flat throughout shows no scale, and its level is none: that is only an offset.
+        return Allowance(tolerance, level, np.where(np.isfinite(spread), spread, 1.0))
 
     def at(self, values: Array, direct: Array) -> Array:
         """What is allowed where the envelope has these values, and this direct rounding."""

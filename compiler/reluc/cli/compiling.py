@@ -68,7 +68,7 @@ def compile(
     output: Annotated[str, Option("--output", "-o", help="The ONNX file to write.")],
     file_options: FileOptions,
     network_options: NetworkOptions,
-    tolerance: Annotated[float, Option(help="The error allowed, as a share of the largest |f|.")] = 1e-4,
+    tolerance: Annotated[float, Option(help="The error allowed, as a share of how much f varies.")] = 1e-4,
     vnnlib: Annotated[str | None, Option("--property", help="A VNN-LIB property to fold into the network.")] = None,
     property_output: Annotated[str | None, Option(help="The property to write; by default OUTPUT as .vnnlib.")] = None,
     source_options: SourceOptions,

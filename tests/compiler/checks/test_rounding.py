@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import reluc
+from reluc.checks.allowance import Allowance
 from reluc_models.expr.algebra import dense
 from reluc_models.expr.nodes import Affine, Input, walk
 from support.cases import random_envelope, random_pieces
@@ -117,3 +118,8 @@ def test_a_float32_network_with_a_small_margin_passes(form, path, rng):
     margin = scores[1:].max() - scores[0]
     report = reluc.export(margin, path, form, "float32", domain=(0.4, 0.401))
     assert report.rounding_error <= report.rounding_bound < 1e-2
+
+
+def test_an_offset_gives_a_flat_output_no_allowance():
+    allowance = Allowance.of(np.full((10, 1), 1e9), tolerance=1e-4)
+    assert allowance.at(np.array([[1e9]]), direct=np.zeros(1)) <= 1e-4

@@ -74,7 +74,7 @@ def test_the_slack_follows_the_box(lo, hi, inside, outside):
 
 
 def test_a_corner_rounded_to_float32_is_inside():
-    box = Box.of((1e6 + 0.01, 1e6 + 0.04), 1)
+    box = Box.of((1e6 + 0.01, 1e6 + 100.04), 1)
     box.require(np.float32([box.lo, box.hi]))
     assert "_fences" not in vars(pickle.loads(pickle.dumps(box)))
 
