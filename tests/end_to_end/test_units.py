@@ -137,17 +137,12 @@ def test_a_missing_piece_fails_the_check(units, domain, rng, path):
 
 
 def test_the_epigraph_holds_the_same_points(units, rng, X):
-    plain = reluc.max_affine(*tangent_planes(rng, 40, D))
-    heights = plain(X.clip(-0.5, 1)) + rng.choice([-0.01, 0.01], len(X))
-
-    def is_inside(f, points, heights):
-        A_ub, b_ub = f.epigraph()
-        return (A_ub @ np.column_stack([points, heights]).T <= b_ub[:, None]).all(axis=0)
-
-    expected = (heights > plain(X.clip(-0.5, 1))) & (X >= -0.5).all(axis=1)
-    assert_array_equal(
-        is_inside(units(plain).prune(units.box(-0.5, 1)), X * units.scale, heights + units.shift), expected
-    )
+    A, b = tangent_planes(rng, 40, D)
+    is_above = rng.random(len(X)) < 0.5
+    heights = (X @ A.T + b).max(axis=1) + np.where(is_above, 0.01, -0.01)
+    A_ub, b_ub = reluc.max_affine(A / units.scale, b + units.shift).prune(units.box(-0.5, 1)).epigraph()
+    points = np.column_stack([X * units.scale, heights + units.shift])
+    assert_array_equal((A_ub @ points.T <= b_ub[:, None]).all(axis=0), is_above & (X >= -0.5).all(axis=1))
 
 
 def test_approximation_reaches_the_same_error(units, X):
