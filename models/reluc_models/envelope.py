@@ -341,6 +341,17 @@ class Envelope:
         rows = places(names, self.named_outputs)
         return self if rows is None else self[rows].named(outputs=names)
 
+    def _as_inputs(self, names: Names) -> "Envelope":
+        """Itself, with its outputs matched to the inputs of a function that it goes into."""
+        by_position = "to compose by position, write g.of(list(h))"
+        refuse_partial_match(names, self.named_outputs, f"{by_position}; or rename with .named")
+        if self.metadata.is_arranged and places(names, self.named_outputs) is not None:
+            raise Error(
+                f"cannot compose: the outputs were put in the order {show(self.named_outputs)}, and matching them to "
+                f"the inputs {show(names)} would undo that; {by_position}, or by name, g.of(h[g.input_names])"
+            )
+        return self._ordered_as(names)
+
     def _per_output(self, value: object) -> object:
         """A user's number for each output, matched by name if it has labels."""
         return in_order_of(self.metadata.named_outputs, value)
@@ -461,7 +472,8 @@ class Envelope:
         """The composition x -> self(inner(x)). `inner` has an output for each input.
 
         Its outputs, or a dict's keys, are matched to the inputs by name. If they share no name they go by position, and
-        so does a list. If they share only some names, that is an error.
+        so does a list. It is an error if they share only some names, or if you put the outputs in another order
+        yourself, as in `g.of(x[::-1])`.
 
         >>> t = reluc.inputs(1)
         >>> reluc.parse("max(x, y)").of([t, 1 - t])([0.25])
@@ -473,9 +485,7 @@ class Envelope:
         if inner.size != self.inputs:
             raise Error(f"cannot compose: the outer function takes {self.inputs} inputs, the inner gives {inner.size}")
         if has_names:
-            advice = "to compose by position, write g.of(list(h)); or rename with .named"
-            refuse_partial_match(self.named_inputs, inner.named_outputs, advice)
-            inner = inner._ordered_as(self.named_inputs)
+            inner = inner._as_inputs(self.named_inputs)
         if self.domain and not self.domain.contains(Box(*output_range(inner.program, inner.box(None)))):
             raise Error(
                 "cannot compose: the inner function may leave the domain that the outer was pruned or exported "

@@ -131,6 +131,15 @@ def test_names_that_match_in_part_are_refused():
         AB + pd.Series({"b": 1, "c": 2})
 
 
+def test_composing_does_not_undo_an_order_that_was_set_by_hand():
+    g = reluc.parse("a - b")
+    for h in (AB[::-1], reluc.stack(AB["b"], AB["a"]), AB[["b", "a"]] + 1):
+        with pytest.raises(reluc.Error, match="would undo"):
+            g.of(h)
+        assert g.of(list(h))([1]) == 9
+        assert g.of(h[g.input_names])([1]) == -9
+
+
 def test_actions_are_looked_up_by_winners(tmp_path, rng):
     (tmp_path / "p.alpha").write_text("never\n-9 -9\n\nleft\n1 0\n\nright\n0 1\n")
     policy = reluc.read(tmp_path / "p.alpha")
