@@ -14,7 +14,7 @@ from reluc_models.expr.nodes import Affine, the_input
 from reluc_models.metadata import Metadata, precision_of
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.labels import in_order_of
+from reluc_runtime.base.labels import in_order_of, labels_of
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import HasArray, Numbers
 
@@ -45,14 +45,22 @@ def affine(A: Numbers | sparse.sparray, b: Numbers | None = None) -> Envelope:
         raise Error(f"A has {m} pieces, so b must have shape ({m},); got shape {intercepts.shape}")
     is_narrow = precision_of(slopes) == precision_of(intercepts) == "float32"
     node = Affine((the_input(d),), finite(slopes, "A"), finite(intercepts, "b"))
-    return Envelope(node, d, Metadata(precision="float32" if is_narrow else "float64"))
+    pieces = Envelope(node, d, Metadata(precision="float32" if is_narrow else "float64"))
+    return pieces.named(inputs=_column_names(A))
+
+
+def _column_names(table: object) -> list[str] | None:
+    """The labels of a frame's columns, if all of them are text."""
+    labels = [] if sparse.issparse(table) else labels_of(table) or []  # One sparse format is a dict.
+    names = [label for label in labels if isinstance(label, str)]
+    return names if names and names == labels else None
 
 
 def max_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:
     """The largest of the pieces `A[i] @ x + b[i]`.
 
     Args:
-        A: The slopes, of shape (m, d).
+        A: The slopes, of shape (m, d). A frame's columns name the inputs.
         b: The intercepts, of shape (m,). By default 0.
         groups: A label for each piece. The result is then the max, over the groups, of each group's min.
 
@@ -66,7 +74,7 @@ def min_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: La
     """The smallest of the pieces `A[i] @ x + b[i]`.
 
     Args:
-        A: The slopes, of shape (m, d).
+        A: The slopes, of shape (m, d). A frame's columns name the inputs.
         b: The intercepts, of shape (m,). By default 0.
         groups: A label for each piece. The result is then the min, over the groups, of each group's max.
 

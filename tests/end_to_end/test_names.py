@@ -92,6 +92,14 @@ def test_a_fit_takes_its_names_from_any_table(kind, rng):
     assert f({"a": 1, "b": 2}) == pytest.approx(-199)
 
 
+@pytest.mark.parametrize("kind", ["pandas", "polars", "table"])
+def test_a_frame_of_slopes_names_the_inputs(kind):
+    slopes = TABLES[kind]({"inflow": [100.0], "level": [1.0]})
+    for f in (reluc.max_affine(slopes), reluc.min_affine(slopes, [0], groups=["only"])):
+        assert f({"level": 1, "inflow": 2}) == f([2, 1]) == 201
+    assert reluc.max_affine(pd.DataFrame([[100, 1]])).named_inputs is None
+
+
 def test_an_approximation_keeps_an_envelopes_names():
     f = reluc.approximate(F.smooth(1), {"level": (1, 2), "inflow": (2, 3)}, pieces=1)
     assert f({"level": 1, "inflow": 2}) == pytest.approx(201)
