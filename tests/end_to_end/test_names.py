@@ -70,6 +70,7 @@ def test_columns_keep_their_gaps_and_their_gradients():
         (pd.DataFrame([[1, 2, 3]], columns=["level", "inflow", "level"]), "2 columns are named 'level'"),
         (pa.table([[1], [2], [3]], names=["level", "inflow", "level"]), "2 columns are named 'level'"),
         ({"level": [1], "inflow": [2, 3]}, "of one length"),
+        ({"level": SERIES, "inflow": SERIES[::-1]}, "different indexes"),
         ({"level": "high", "inflow": 2}, "column 'level' must be real"),
     ],
 )

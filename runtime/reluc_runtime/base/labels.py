@@ -110,6 +110,8 @@ def require_each_once(wanted: Sequence[str], labels: Sequence[Hashable]) -> None
 def joined(X: object, labels: Sequence[Hashable]) -> "Array | torch.Tensor":
     """Some columns side by side. A single number among them stands for a whole column; all numbers make one point."""
     given = [column(X, label) for label in labels]
+    if isinstance(X, Mapping):
+        _require_same_rows(given)
     columns = [
         values if is_tensor(values) else real(values, f"column {show(label)}") for label, values in zip(labels, given)
     ]
@@ -122,6 +124,14 @@ def joined(X: object, labels: Sequence[Hashable]) -> "Array | torch.Tensor":
     torch = sys.modules["torch"]
     tensors = [values if is_tensor(values) else torch.tensor(values, device=tensor.device) for values in columns]
     return torch.stack(torch.broadcast_tensors(*tensors), dim=-1)
+
+
+def _require_same_rows(columns: Sequence[object]) -> None:
+    """pandas would pair its series by their index, and numpy by position. Those must agree."""
+    pandas = sys.modules.get("pandas")
+    indexes = [values.index for values in columns if pandas and isinstance(values, pandas.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise Error("the columns are series with different indexes; align them in a DataFrame, or pass plain arrays")
 
 
 def places(wanted: Sequence[str] | None, given: Sequence[Hashable] | None) -> Array | None:
