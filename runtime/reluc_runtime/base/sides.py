@@ -7,6 +7,7 @@
 | `[(0, 1), (2, 3), (4, None)]`        | a range for each input, as in scipy                              |
 | `{"level": (0, 1)}`                  | a range for each input that is named; the others are open        |
 | `[(0, 1), (2, 3)]` for two inputs    | refused, as it could be the first or the third                   |
+| `((0, 1), (0, 1))` for two inputs    | refused too, as the first would be a single point                |
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +34,7 @@ def read_sides(domain: object, inputs: int, names: Sequence[str] | None) -> tupl
         return _sides_of(parts, domain)
     if len(parts) != 2:
         raise _unreadable(domain, inputs)
-    if inputs == 2 and isinstance(domain, list) and all(type(part) is tuple and len(part) == 2 for part in parts):
+    if inputs == 2 and _may_be_two_ranges(domain, parts):
         raise _ambiguous(domain)
 
     sides = [far if part is None else by_name(part, names, inputs) for part, far in zip(parts, OPEN)]
@@ -42,6 +43,19 @@ def read_sides(domain: object, inputs: int, names: Sequence[str] | None) -> tupl
     except ValueError:
         raise _unreadable(domain, inputs) from None
     return lo, hi
+
+
+def _may_be_two_ranges(domain: object, parts: list[object]) -> bool:
+    """Whether two parts look like scipy's bounds. A tuple of lists or of arrays always means (lo, hi)."""
+    pairs = [part for part in parts if (type(part) is tuple or type(part) is list) and len(part) == 2]
+    if len(pairs) != 2 or (isinstance(domain, tuple) and list in map(type, pairs)):
+        return False
+    if isinstance(domain, list) and all(type(pair) is tuple for pair in pairs):
+        return True
+    # As corners, ((0, 1), (0, 1)) would be a single point, and ((0, None), (2, 3)) would be unreadable.
+    lo, hi = _sides_of(parts, domain)
+    is_repeated = lo[0] == lo[1] < hi[0] == hi[1]
+    return bool(is_repeated) or any(end is None for pair in pairs for end in pair)
 
 
 def _named_ranges(domain: object, names: Sequence[str]) -> list[object] | None:
@@ -81,8 +95,8 @@ def _unreadable(domain: object, inputs: int) -> Error:
     )
 
 
-def _ambiguous(domain: list[object]) -> Error:
-    lo, hi = _sides_of(domain, domain)
+def _ambiguous(domain: object) -> Error:
+    lo, hi = _sides_of(_parts(domain), domain)
     first, second = np.column_stack([lo, hi]).tolist()
     return Error(
         f"the domain {show(domain)} can be read in two ways: write {(lo.tolist(), hi.tolist())} if each pair is one "

@@ -40,7 +40,9 @@ def test_the_ways_to_write_a_box(domain, lo, hi):
     [
         ([(0, 1), (2, 3)], r"\(\[0.0, 2.0\], \[1.0, 3.0\]\) if each pair.*\(\[0.0, 1.0\], \[2.0, 3.0\]\)"),
         ([(0, None), (0, 1)], "two ways"),
-        (((0, None), (0, None)), "must be"),
+        (((0, None), (0, None)), "two ways"),
+        (((0, 1), (0, 1)), "two ways"),
+        ([[-1, 1], [-1, 1]], "two ways"),
         ([(0, 1)] * 3, "must be"),
         ({"a": (0, 1), "B": (0, 1)}, "'B', which is not among"),
         ({"a": 1}, "must be"),
