@@ -24,7 +24,8 @@ KNOWN = {
     *(".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".toml", ".html", ".docx", ".gif", ".tif", ".tiff"),
     *(".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib"),
     *(".safetensors", ".pt2", ".keras", ".tflite", ".ort", ".nnet", ".lp", ".mps", ".py", ".c", ".h", ".cpp"),
-    *(GZIP, ".zip", ".bz2", ".xz", ".zst", ".lz4", ".7z", ".tar", ".tgz"),
+    *(GZIP, ".zip", ".bz2", ".xz", ".zst", ".lz4", ".7z", ".tar", ".tgz", ".gzip", ".zstd", ".rar"),
+    *(".webp", ".bmp", ".eps", ".svgz", ".ipc", ".hdf", ".dta", ".sav", ".rdata", ".msgpack", ".pb"),
 }
 
 

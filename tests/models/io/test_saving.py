@@ -67,6 +67,7 @@ def test_a_saved_min_never_comes_back_as_a_max(tmp_path, name):
         (reluc.parse("abs(x)"), "f.ONNX", "reluc.export"),
         (reluc.parse("abs(x)"), "f.xlsx", "Excel"),
         (reluc.parse("abs(x)"), "f.json.zip", "does not write"),
+        (reluc.parse("abs(x)"), "f.parquet.gzip", "does not write"),
     ],
 )
 def test_what_would_be_lost_is_refused(tmp_path, f, name, cause):
