@@ -85,6 +85,11 @@ def read_property(path: PathLike, network: Envelope) -> Property:
     with reading(path):
         conditions = parse_conditions(read_text(path), network.inputs, network.size)
         domain = _input_box(conditions[-1].limits, network.inputs)
+        if network.domain and not network.domain.contains(Box(*domain)):
+            raise Error(
+                "the property's input box leaves the domain that the network was pruned or exported for, so a "
+                "verifier would judge another function there; go back to the network's source"
+            )
     decision = _decision(conditions, builders.inputs(network.inputs + network.size))
     inputs_and_outputs = stack(builders.inputs(network.inputs), network)
     return Property(decision.of(inputs_and_outputs), domain)

@@ -97,3 +97,11 @@ def test_bad_properties(text, cause, network, tmp_path):
     (tmp_path / "p.vnnlib").write_text(text)
     with pytest.raises(reluc.Error, match=cause):
         reluc.read_property(tmp_path / "p.vnnlib", network)
+
+
+def test_a_property_may_not_leave_the_networks_domain(tmp_path):
+    (tmp_path / "p.vnnlib").write_text("(assert (<= 0 X_0 100)) (assert (>= Y_0 150))")
+    f = reluc.parse("max(x, 2*x - 10, -x)")
+    assert reluc.read_property(tmp_path / "p.vnnlib", f.prune((0, 100))).envelope([100]) < 0
+    with pytest.raises(reluc.Error, match="leaves the domain"):
+        reluc.read_property(tmp_path / "p.vnnlib", f.prune((0, 1)))
