@@ -58,10 +58,10 @@ class Reach:
         is_right = (is_right & np.isfinite(values[beyond])).all(axis=1)
         if not is_right.all():
             point = beyond[is_right.argmin()]
-            remedy = 'dtype="float64", or ' if values.dtype == np.float32 else ""
+            remedy = 'dtype="float64", or ' if values.dtype == np.float32 else "or "
             raise Error(
                 f"point {first + point}, x = {show_point(points[point])}, is so far out that rounding may spoil its "
-                f'value. Evaluate the envelope itself, or export it with {remedy}form="fast"'
+                f'value. Evaluate the envelope itself, or export it with a domain that has it, {remedy}form="fast"'
             )
 
     def to_json(self) -> ReachJson:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc.checks.allowance import EXCUSED, Allowance, worst_excess
+from reluc.checks.allowance import EXCUSED, Allowance, small_size, term_sizes, worst_excess
 from reluc.checks.probes import far_probes, natural_box, probes
-from reluc.checks.rounding import Errors, direct_error, estimate
+from reluc.checks.rounding import Errors, direct_error, error_from_losers, estimate
 from reluc.lower.trees import Trees
 from reluc.source import Source
 from reluc_models.expr.reference import reference
@@ -23,12 +23,14 @@ class Accuracy:
     in_natural: int
     values: Array  # The envelope's own, in float64.
     errors: Errors  # Estimated.
+    by_terms: Array  # The tolerance's share of the terms that decide each value.
     far_points: Array  # No model is tried at these. They only tell how fast the added rounding grows.
     far_added: Array
 
     @property
     def allowed(self) -> Array:
-        return self.allowance.at(self.values, self.errors.direct)
+        direct = self.errors.direct
+        return np.minimum(self.allowance.at(self.values, direct), self.by_terms + EXCUSED * direct)
 
     def worst_rounding(self, only_natural: bool = False) -> str | None:
         """Where the ReLUs may add more than is allowed. A model could be right at these very points by luck."""
@@ -71,15 +73,15 @@ def assess(
     if trees is None:
         errors = Errors(direct_error(source.program, points, precision), added=np.zeros_like(values))
         far_added = np.zeros((len(far_points), f.size))
+    elif is_shallow:  # Its great sum is no part of the envelope, so all of its rounding is added.
+        added, far_added = (estimate(trees, at, precision).total for at in (points, far_points))
+        errors = Errors(direct_error(source.program, points, precision), added)
     else:
-        near = slice(len(points))
-        estimated = estimate(trees, np.vstack([points, far_points]), precision)
-        # The shallow form's great sum is no part of the envelope, so all of its rounding is added.
-        added = estimated.total if is_shallow else estimated.added
-        direct = direct_error(source.program, points, precision) if is_shallow else estimated.direct[near]
-        errors = Errors(direct, added[near])
-        far_added = added[near.stop :]
+        errors = estimate(trees, points, precision)
+        far_added = error_from_losers(trees, far_points, precision)
 
     in_natural = len(point_sets[0])
     allowance = Allowance.of(values[:in_natural], tolerance)
-    return Accuracy(natural, allowance, points, in_natural, values, errors, far_points, far_added)
+    terms = term_sizes(errors.direct, precision)
+    by_terms = tolerance * (terms + small_size(terms[:in_natural], values[:in_natural]))
+    return Accuracy(natural, allowance, points, in_natural, values, errors, by_terms, far_points, far_added)

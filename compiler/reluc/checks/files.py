@@ -105,7 +105,7 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
 
     trial = run_trial(_matched(f, model), model)
     if needs_every_piece:
-        trial.require_every_piece()
+        trial.require_every_piece(tolerance)
     trial.require_within(tolerance)
     return Check(**trial.figures._asdict(), unchanged=origin == UNCHANGED, origin=origin)
 

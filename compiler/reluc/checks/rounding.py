@@ -24,6 +24,7 @@ from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 
 BATCH_VALUES = 1 << 21
+HARMLESS = 8  # So many times a result's direct rounding is what a comparison adds even with no huge loser.
 NEGLIGIBLE = 64  # A member so many temperatures below the top has no share in a log-sum-exp that a float can show.
 
 
@@ -71,6 +72,11 @@ def direct_error(program: Program, points: Array, precision: str) -> Array:
 def estimate(trees: Trees, points: Array, precision: str) -> Errors:
     """An estimate of the rounding in evaluating trees with ReLUs."""
     return follow(WithRelus, trees.program, points, points, Roundoff.typical(precision))
+
+
+def error_from_losers(trees: Trees, points: Array, precision: str) -> Array:
+    """An estimate, as (n, outputs), of what huge losers add at these points, or at others of the same size."""
+    return follow(FromLosers, trees.program, points, points, Roundoff.typical(precision)).added
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -223,8 +229,12 @@ class WithRelus(Direct):
         is_off = unit_size <= 0
         v_loses = v.hi - u.lo + doubt < 0
         self.direct[results] = np.maximum(np.where(is_off, 0, u.direct), np.where(v_loses, 0, v.direct))
-        inherited = np.maximum(u.added, np.where(v_loses, 0, v.added))
-        self.added[results] = np.where(is_off, v.added, inherited + self.error_if_on(step, v, unit_size))
+        own = np.where(is_off, 0, self.error_if_on(step, v, unit_size))
+        self.added[results] = self.added_error(step, u, v, own, is_off, v_loses)
+
+    def added_error(self, step: Step, u: Operand, v: Operand, own: Array, is_off: Array, v_loses: Array) -> Array:
+        """Each comparison's `own` error, on top of that of the operands that may win."""
+        return own + np.maximum(np.where(is_off, 0, u.added), np.where(v_loses, 0, v.added))
 
     def error_of_unit(self, step: Step) -> Array | float:
         """What could turn a unit on, beyond its operands' errors. Rounding u - v never changes its sign."""
@@ -242,3 +252,13 @@ class WithRelus(Direct):
         of_pieces = program.is_piece[u_values] & program.is_piece[v_values]
         error[of_pieces] += 2 * v.direct[of_pieces]
         return error
+
+
+class FromLosers(WithRelus):
+    """Only the error that huge losers cause, as if every operand won.
+
+    A sample could not be relied on to let it through: in relu(min(x)), that takes a point with all its inputs positive.
+    """
+
+    def added_error(self, step: Step, u: Operand, v: Operand, own: Array, is_off: Array, v_loses: Array) -> Array:
+        return (own - HARMLESS * self.direct[step.values]).clip(0) + np.maximum(u.added, v.added)

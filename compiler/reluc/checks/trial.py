@@ -51,8 +51,9 @@ class Trial:
     precision: Precision
     figures: Figures
 
-    def require_every_piece(self) -> None:
+    def require_every_piece(self, tolerance: float) -> None:
         verdict.require_every_piece(self.seen, self.leads)
+        verdict.require_same_terms(self.seen, tolerance, self.source)
 
     def require_within(self, tolerance: float) -> None:
         verdict.require_within(self.seen, self.usual, tolerance)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reluc.checks.allowance import Allowance, worst_excess
+from reluc.checks.allowance import Allowance, term_sizes, worst_excess
 from reluc.checks.rounding import direct_error
 from reluc_models.ir.program import Program
 from reluc_runtime.base.errors import CheckFailed, show_point
@@ -68,6 +68,18 @@ def require_every_piece(seen: Seen, leads: Array) -> None:
             f"the model is off by {seen.error[point, output]:.3g} at x = {show_point(seen.points[point])}, "
             f"where a piece leads by {leads[point]:.3g}"
         )
+
+
+def require_same_terms(seen: Seen, tolerance: float, source: Program) -> None:
+    """A huge piece makes an output's spread huge. That excuses no error where small terms decide the value."""
+    excess = seen.error / (seen.rounding + tolerance * abs(seen.expected))
+    worst = np.nan_to_num(excess).max(axis=1)
+    suspects = (-worst).argsort()[: min(MOST_SUSPECTS, np.count_nonzero(worst > 1))]
+    if len(suspects):
+        seen = seen[suspects]
+        # In float32, so that a piece counts as deciding if a file's rounded weights could make it so.
+        terms = term_sizes(direct_error(source, seen.points, "float32"), "float32")
+        _require(seen, tolerance * terms + seen.rounding)
 
 
 def require_within(seen: Seen, usual: Array, tolerance: float) -> None:

@@ -45,7 +45,7 @@ def worst_case(
     bound_on = _of_file(source, net, is_layered, precision)
     domain = source.domain
     if domain.bounded:
-        box = Box(domain.lo, domain.hi)
+        box = domain if domain.strict else Box(domain.lo, domain.hi)
         bound = bound_on([box])[0]
     else:
         box, bound = _widest(bound_on, natural, domain, goal / 2)  # The other half is for the preparation.

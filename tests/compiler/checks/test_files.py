@@ -198,3 +198,19 @@ def test_a_small_output_on_the_simplex_is_not_hidden_by_a_large_one(form, tmp_pa
     whole, rest = (reluc.stack(large, 1e-6 * reluc.max_affine(A[first:], b[first:])) for first in (0, 1))
     require_told_apart(whole, rest, tmp_path / "f.onnx", form=form, domain="simplex")
     require_told_apart(rest, whole, tmp_path / "f.onnx", form=form, domain="simplex")
+
+
+@pytest.mark.parametrize(
+    ("source", "other"),
+    [
+        ("clip(x, -1e9, 1e9)", "clip(x + 1000, -1e9, 1e9)"),
+        ("clip(x, -1e6, 1e6)", "clip(x + 1, -1e6, 1e6)"),
+        ("max(x, y, 1e5*(z-1))", "max(x, y + 1, 1e5*(z-1))"),
+        ("max(x, 1e7*(z-1))", "max(x + 5, 1e7*(z-1))"),
+    ],
+)
+def test_a_huge_piece_excuses_no_error_in_a_small_one(source, other, path):
+    reluc.export(reluc.parse(other), path)
+    with pytest.raises(reluc.CheckFailed):
+        reluc.check(reluc.parse(source), path)
+    reluc.check(reluc.parse(f"0 + {other} + 1 - 1"), path, tolerance=1e-4)

@@ -123,3 +123,41 @@ def test_a_float32_network_with_a_small_margin_passes(form, path, rng):
 def test_an_offset_gives_a_flat_output_no_allowance():
     allowance = Allowance.of(np.full((10, 1), 1e9), tolerance=1e-4)
     assert allowance.at(np.array([[1e9]]), direct=np.zeros(1)) <= 1e-4
+
+
+@pytest.mark.parametrize("form", ["relu", "dense"])
+@pytest.mark.parametrize("small", ["10, 30", "18, 23"])
+def test_huge_values_on_most_of_the_domain_excuse_nothing(small, form, path):
+    start, stop = small.split(", ")
+    f = reluc.parse(f"max(min(1e7*(x-50),x), min(1e7*(50-x),x), 1e7*(x-{stop}), 1e7*({start}-x))")
+    with pytest.raises(reluc.CheckFailed):
+        reluc.export(f, path, form, "float32", domain=(0, 100))
+
+
+@pytest.mark.parametrize("d", [3, 10, 64])
+def test_a_far_point_is_refused_behind_a_gate_that_seldom_opens(d, path, rng):
+    signs = rng.choice([-1, 1], d)
+    f = reluc.relu((signs * reluc.inputs(d)).min())
+    reluc.export(f, path)
+    for evaluate in (reluc.compile(f), reluc.load(path)):
+        with pytest.raises(reluc.Error, match="so far out"):
+            evaluate(signs * np.array([0.3, *np.full(d - 1, 1e20)]))
+
+
+@pytest.mark.parametrize("formula", ["clip(x, -1, 1) + y", "abs(x - y)", "relu(x) - relu(y)"])
+def test_far_points_are_taken_if_no_loser_is_huge(formula, path, rng):
+    f = reluc.parse(formula)
+    reluc.export(f, path, dtype="float32")
+    X = (1e6 * rng.normal(size=(2000, 2))).astype(np.float32)
+    assert_allclose(reluc.load(path)(X), f.reference(X), atol=1)
+
+
+def test_the_bound_of_a_file_pruned_for_the_simplex_is_for_the_simplex(path, rng):
+    report = reluc.export(reluc.max_affine(*random_pieces(rng, 50, 3)), path, domain="simplex", prune=True)
+    assert report.rounding_domain == "strict simplex"
+
+
+@pytest.mark.parametrize("domain", [(0, np.inf), (0, 1e5)])
+def test_values_of_zero_ask_for_no_more_accuracy_than_their_neighbours(domain, path):
+    report = reluc.export(reluc.relu(reluc.inputs(10).min()), path, dtype="float32", domain=domain)
+    assert report.rounding_error <= report.rounding_bound
