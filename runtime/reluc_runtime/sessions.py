@@ -123,7 +123,7 @@ class Model:
         self._reach = None if reach is None else Reach.from_json(reach, self.inputs)
         self._has_domain = not self.domain.everywhere
         widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
-        self._batch_size = self._fixed_batch or BATCH_VALUES // widest
+        self._batch_size = self._fixed_batch or max(BATCH_VALUES // widest, 1)
         self._value_outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Path, Device]]:
@@ -200,8 +200,9 @@ class Model:
     def _run(self, X: Points, outputs: list[str], if_nan: float) -> Array:
         """Some of the graph's outputs at any number of points, in bounded memory."""
         points, single = as_points(by_name(X, self.named_inputs, self.inputs), self.inputs)
-        # The first batch tells the shape and type of the result. So there is one even if there are no points.
-        first, *others = list(batches(len(points), self._batch_size)) or [slice(0, 0)]
+        if len(points) <= self._batch_size:
+            return as_result(self._run_rows(points, slice(0, None), outputs, if_nan), single)
+        first, *others = batches(len(points), self._batch_size)  # The first tells the shape and type of the result.
         values = self._run_rows(points, first, outputs, if_nan)
         result = np.empty((len(points), *values.shape[1:]), values.dtype)
         result[first] = values
@@ -216,7 +217,7 @@ class Model:
             self.domain.require(batch, rows.start)
         values = self._run_graph(batch, outputs)
         is_nan = np.isnan(batch)
-        if is_nan.any():  # Some operators drop a NaN, and an unused input never shows one.
+        if np.count_nonzero(is_nan):  # Some operators drop a NaN, and an unused input never shows one.
             values[is_nan.any(axis=1)] = if_nan
         if self._reach is not None and outputs is self._value_outputs:
             self._reach.require(batch, values, rows.start)

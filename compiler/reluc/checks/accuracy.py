@@ -1,5 +1,6 @@
 """An envelope's values and estimated rounding at the probes, and what follows from them."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,45 +18,76 @@ from reluc_runtime.reach import Reach
 
 @dataclass(frozen=True, eq=False)
 class Accuracy:
+    source: Source
+    precision: Precision
+    trees: Trees | None  # None if the envelope is evaluated directly.
+    is_shallow: bool
     natural: Box
     allowance: Allowance
-    points: Array  # The probes. The first `in_natural` of them fill the natural box.
-    in_natural: int
+    points: Array  # The probes.
+    in_natural: slice  # Those that fill the natural box.
     values: Array  # The envelope's own, in float64.
-    errors: Errors  # Estimated.
-    by_terms: Array  # The tolerance's share of the terms that decide each value.
-    far_points: Array  # No model is tried at these. They only tell how fast the added rounding grows.
-    far_added: Array
+
+    @functools.cached_property
+    def errors(self) -> Errors:
+        """Estimated, at the probes."""
+        if self.trees is None:
+            return Errors(self._direct_error(), added=np.zeros_like(self.values))
+        estimated = estimate(self.trees, self.points, self.precision)
+        # The shallow form's great sum is no part of the envelope, so all of its rounding is added.
+        return Errors(self._direct_error(), added=estimated.total) if self.is_shallow else estimated
+
+    def _direct_error(self) -> Array:
+        return direct_error(self.source.program, self.points, self.precision)
 
     @property
+    @np.errstate(over="ignore", invalid="ignore")
     def allowed(self) -> Array:
         direct = self.errors.direct
-        return np.minimum(self.allowance.at(self.values, direct), self.by_terms + EXCUSED * direct)
+        terms = term_sizes(direct, self.precision)
+        small = small_size(terms[self.in_natural], self.values[self.in_natural])
+        by_terms = self.allowance.tolerance * (terms + small) + EXCUSED * direct
+        return np.minimum(self.allowance.at(self.values, direct), by_terms)
 
     def worst_rounding(self, only_natural: bool = False) -> str | None:
         """Where the ReLUs may add more than is allowed. A model could be right at these very points by luck."""
-        tried = slice(self.in_natural if only_natural else None)
+        if self.trees is None:
+            return None
+        tried = self.in_natural if only_natural else slice(None)
         return worst_excess(self.points[tried], self.errors.added[tried], self.allowed[tried])
 
+    @np.errstate(over="ignore", invalid="ignore")
     def worst_seen(self, found: Array, unavoidable: Array | float = 0.0) -> str | None:
         """Where a model's values at the points are off by more than is allowed, with some more rounding excused."""
-        return worst_excess(self.points, abs(found - self.values), self.allowed + EXCUSED * unavoidable)
+        error = abs(found - self.values)
+        # Terms are no smaller than their sum. So at least this is allowed, and most files need no estimate.
+        least = np.minimum(self.allowance.at(self.values, np.zeros(1)), self.allowance.tolerance * abs(self.values))
+        if np.isfinite(error).all() and (error <= least).all():
+            return None
+        return worst_excess(self.points, error, self.allowed + EXCUSED * unavoidable)
 
     @np.errstate(over="ignore", invalid="ignore")
     def reach(self, trusted: Box) -> Reach:
         """The rule for points beyond a box that is trusted."""
-        natural = slice(self.in_natural)
-        growth = self.far_added - self.errors.added[natural].max(axis=0)
-        distance = Reach.distances(trusted, self.far_points)[:, None]
-        rate = np.divide(growth, distance, out=np.zeros_like(growth), where=(growth > 0) & (distance > 0))
-        usual_direct = np.quantile(self.errors.direct[natural], 0.9, axis=0, method="lower")
-        return Reach(
-            box=trusted,
-            rate=rate.max(axis=0),
-            allowed=self.allowance.tolerance * self.allowance.spread + EXCUSED * usual_direct,
-            level=self.allowance.level,
-            tolerance=self.allowance.tolerance,
-        )
+        allowance = self.allowance
+        rate = np.zeros_like(allowance.level)
+        allowed = allowance.tolerance * allowance.spread
+        if self.trees is not None:
+            rate = self._growth_rate(self.trees, trusted)
+            allowed += EXCUSED * np.quantile(self.errors.direct[self.in_natural], 0.9, axis=0, method="lower")
+        return Reach(trusted, rate, allowed, allowance.level, allowance.tolerance)
+
+    def _growth_rate(self, trees: Trees, trusted: Box) -> Array:
+        """For each output, the rounding that is added for each time that a point is as far out as the box."""
+        points = far_probes(self.source.envelope.program, self.natural, self.source.domain)
+        if self.is_shallow:
+            added = estimate(trees, points, self.precision).total
+        else:
+            added = error_from_losers(trees, points, self.precision)
+        growth = added - self.errors.added[self.in_natural].max(axis=0)
+        distance = Reach.distances(trusted, points)[:, None]
+        rates = np.divide(growth, distance, out=np.zeros_like(growth), where=(growth > 0) & (distance > 0))
+        return np.asarray(rates.max(axis=0))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -64,24 +96,18 @@ def assess(
 ) -> Accuracy:
     """For the ReLU forms of some trees; or without trees, for evaluating the envelope directly."""
     f = source.envelope  # As it was before any pruning, so that the pruning is checked too.
-    natural = natural_box(f.program, source.domain)
     point_sets = probes(f.program, source.domain, precision)
     points = np.concatenate(point_sets)
+    in_natural = slice(len(point_sets[0]))
     values = reference(f.node, points)
-    far_points = far_probes(f.program, natural, source.domain)
-
-    if trees is None:
-        errors = Errors(direct_error(source.program, points, precision), added=np.zeros_like(values))
-        far_added = np.zeros((len(far_points), f.size))
-    elif is_shallow:  # Its great sum is no part of the envelope, so all of its rounding is added.
-        added, far_added = (estimate(trees, at, precision).total for at in (points, far_points))
-        errors = Errors(direct_error(source.program, points, precision), added)
-    else:
-        errors = estimate(trees, points, precision)
-        far_added = error_from_losers(trees, far_points, precision)
-
-    in_natural = len(point_sets[0])
-    allowance = Allowance.of(values[:in_natural], tolerance)
-    terms = term_sizes(errors.direct, precision)
-    by_terms = tolerance * (terms + small_size(terms[:in_natural], values[:in_natural]))
-    return Accuracy(natural, allowance, points, in_natural, values, errors, by_terms, far_points, far_added)
+    return Accuracy(
+        source=source,
+        precision=precision,
+        trees=trees,
+        is_shallow=is_shallow,
+        natural=natural_box(f.program, source.domain),
+        allowance=Allowance.of(values[in_natural], tolerance),
+        points=points,
+        in_natural=in_natural,
+        values=values,
+    )
