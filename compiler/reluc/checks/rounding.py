@@ -90,7 +90,7 @@ def follow(
     """The outputs' errors throughout each box from `lo[i]` to `hi[i]`. What overflows has an infinite error."""
     direct = np.empty((len(lo), len(program.outputs)))
     added = np.empty_like(direct)
-    for boxes in batches(len(lo), max(BATCH_VALUES // program.size, 4)):
+    for boxes in batches(len(lo), max(BATCH_VALUES // program.size, 2)):
         run = evaluation(program, lo[boxes].T, hi[boxes].T, roundoff)
         for step in program.steps:
             if step.is_max:
