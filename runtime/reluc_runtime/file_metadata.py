@@ -58,6 +58,8 @@ def _is_well_formed(metadata: FileMetadata) -> bool:
             return False
     if "digests" in metadata and not _are_well_formed(metadata["digests"]):
         return False
+    if "reach" in metadata and not ReachJson.__required_keys__ <= set(metadata["reach"]):
+        return False
     return "domain" in metadata and isinstance(metadata.get("report", {}), dict)
 
 

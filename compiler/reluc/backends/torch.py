@@ -68,8 +68,11 @@ class SparseNetwork(PointsModule):
     def evaluate(self, points: torch.Tensor) -> torch.Tensor:
         values = self.layers(points.T.to(self.layers[0].bias.dtype)).T
         if any_if_known(is_outside(self.reach.box, points)):
+            # The rule is for float64, and the module may have been cast since.
+            coarseness = torch.finfo(values.dtype).eps / torch.finfo(torch.float64).eps
+            reach = replace(self.reach, rate=self.reach.rate * coarseness)
             with contextlib.suppress(RuntimeError):  # Under `torch.func`, a tensor cannot become an array.
-                self.reach.require(real(points, "points"), real(values, "values"))
+                reach.require(real(points, "points"), real(values, "values"))
         return values
 
     def to_envelope(self) -> Envelope:

@@ -15,6 +15,8 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array, Precision
 from reluc_runtime.reach import Reach
 
+USUAL_OVER_SMALL = 100  # Usual values that are further above the small ones are huge, and excuse nothing far out.
+
 
 @dataclass(frozen=True, eq=False)
 class Accuracy:
@@ -40,13 +42,17 @@ class Accuracy:
     def _direct_error(self) -> Array:
         return direct_error(self.source.program, self.points, self.precision)
 
+    @functools.cached_property
+    def _small_terms(self) -> Array:
+        terms = term_sizes(self.errors.direct[self.in_natural], self.precision)
+        return small_size(terms, self.values[self.in_natural])
+
     @property
     @np.errstate(over="ignore", invalid="ignore")
     def allowed(self) -> Array:
         direct = self.errors.direct
-        terms = term_sizes(direct, self.precision)
-        small = small_size(terms[self.in_natural], self.values[self.in_natural])
-        by_terms = self.allowance.tolerance * (terms + small) + EXCUSED * direct
+        terms = term_sizes(direct, self.precision) + self._small_terms
+        by_terms = self.allowance.tolerance * terms + EXCUSED * direct
         return np.minimum(self.allowance.at(self.values, direct), by_terms)
 
     def worst_rounding(self, only_natural: bool = False) -> str | None:
@@ -75,6 +81,7 @@ class Accuracy:
         if self.trees is not None:
             rate = self._growth_rate(self.trees, trusted)
             allowed += EXCUSED * np.quantile(self.errors.direct[self.in_natural], 0.9, axis=0, method="lower")
+            allowed = np.minimum(allowed, allowance.tolerance * USUAL_OVER_SMALL * self._small_terms)
         return Reach(trusted, rate, allowed, allowance.level, allowance.tolerance)
 
     def _growth_rate(self, trees: Trees, trusted: Box) -> Array:

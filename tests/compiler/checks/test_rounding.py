@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import reluc
@@ -161,3 +162,19 @@ def test_the_bound_of_a_file_pruned_for_the_simplex_is_for_the_simplex(path, rng
 def test_values_of_zero_ask_for_no_more_accuracy_than_their_neighbours(domain, path):
     report = reluc.export(reluc.relu(reluc.inputs(10).min()), path, dtype="float32", domain=domain)
     assert report.rounding_error <= report.rounding_bound
+
+
+def test_a_module_that_is_cast_refuses_sooner():
+    module = reluc.compile(reluc.parse("min(x, y)")).to_torch()
+    far = torch.tensor([[0.3, 1e8]], dtype=torch.float64)
+    assert module(far).item() == pytest.approx(0.3)
+    assert module.float()(torch.tensor([[0.3, 20]])).item() == pytest.approx(0.3, abs=1e-5)
+    with pytest.raises(reluc.Error, match="so far out"):
+        module(far.float())
+
+
+def test_a_huge_part_excuses_no_far_point(path):
+    reluc.export(reluc.parse("min(x, y) + max(z - 1e9, 0)"), path, dtype="float32")
+    assert reluc.load(path)([0.3, 50, 0]) == pytest.approx(0.3, abs=1e-4)
+    with pytest.raises(reluc.Error, match="so far out"):
+        reluc.load(path)([0.3, 1e8, 0])
