@@ -160,8 +160,7 @@ class Network:
         require("torch", "to_torch()")
         from reluc.backends.torch import SparseNetwork
 
-        metadata = self.envelope.metadata._replace(domain=None if self.domain.everywhere else self.domain)
-        return SparseNetwork(self.layers, replace(self.envelope, metadata=metadata), self._reach)
+        return SparseNetwork(self.layers, self.source.limited, self._reach)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight.

@@ -60,11 +60,11 @@ def compile(
     with working("compiling"):
         simple = simplify(source.program) if optimize else source.program
         program, spare = _within_depth(simple, box, depth)
-        if program is not simple:
+        is_shallow = program is not simple  # Only the shallow form rewrites the program.
+        if is_shallow:
             source = _shallow_source(source, simple)
         most_units = unit_bound(program, optimize, spare)
         most_layers = depth_bound(source.program) if depth is None else depth
-        is_shallow = program is not simple  # Only the shallow form rewrites the program.
 
         def lower(spare: int | None) -> Network:
             trees = pair(program, box, optimize, spare)
@@ -73,7 +73,7 @@ def compile(
 
         net = fewest_units(lower, spare)
         require_within_bounds(net)
-        if net.is_shallow:
+        if is_shallow:
             require_accurate(net)
     return net
 

@@ -1,6 +1,6 @@
 """What a network or a file is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reluc_models.envelope import Envelope
 from reluc_models.ir import prune as pruning
@@ -23,6 +23,12 @@ class Source:
     def guard(self) -> Box | None:
         """The domain, if a file that is made from this must give NaN outside it."""
         return None if self.holds_everywhere or self.domain.everywhere else self.domain
+
+    @property
+    def limited(self) -> Envelope:
+        """The envelope with this domain as its own, as only there does a network equal it."""
+        domain = None if self.domain.everywhere else self.domain
+        return replace(self.envelope, metadata=self.envelope.metadata._replace(domain=domain))
 
     @staticmethod
     def of(f: Envelope, domain: Domain, prune: bool) -> "Source":

@@ -14,7 +14,7 @@ from reluc_models.expr.nodes import Affine, the_input
 from reluc_models.metadata import Metadata, precision_of
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.labels import in_order_of, labels_of
+from reluc_runtime.base.labels import column_names, in_order_of
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import HasArray, Numbers
 
@@ -46,14 +46,8 @@ def affine(A: Numbers | sparse.sparray, b: Numbers | None = None) -> Envelope:
     is_narrow = precision_of(slopes) == precision_of(intercepts) == "float32"
     node = Affine((the_input(d),), finite(slopes, "A"), finite(intercepts, "b"))
     pieces = Envelope(node, d, Metadata(precision="float32" if is_narrow else "float64"))
-    return pieces.named(inputs=_column_names(A))
-
-
-def _column_names(table: object) -> list[str] | None:
-    """The labels of a frame's columns, if all of them are text."""
-    labels = [] if sparse.issparse(table) else labels_of(table) or []  # One sparse format is a dict.
-    names = [label for label in labels if isinstance(label, str)]
-    return names if names and names == labels else None
+    names = [] if sparse.issparse(A) else column_names(A)  # One sparse format is a dict.
+    return pieces.named(inputs=names or None)
 
 
 def max_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:

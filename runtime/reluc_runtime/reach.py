@@ -37,8 +37,8 @@ class Reach:
     @staticmethod
     def distances(box: Box, points: Array) -> Array:
         """How far out each point is, measured from the box's point nearest to 0. It is 1 at the furthest side."""
-        half_width = np.maximum(box.hi - box.nearest, box.nearest - box.lo)
-        return (abs(points - box.nearest) / np.where(half_width > 0, half_width, np.inf)).max(axis=1)
+        radius = box.radius
+        return (abs(points - box.nearest) / np.where(radius > 0, radius, np.inf)).max(axis=1)
 
     @functools.cached_property
     def _cube(self) -> tuple[float, float]:

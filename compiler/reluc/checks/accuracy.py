@@ -103,7 +103,8 @@ def assess(
 ) -> Accuracy:
     """For the ReLU forms of some trees; or without trees, for evaluating the envelope directly."""
     f = source.envelope  # As it was before any pruning, so that the pruning is checked too.
-    point_sets = probes(f.program, source.domain, precision)
+    natural = natural_box(f.program, source.domain)
+    point_sets = probes(f.program, natural, source.domain, precision)
     points = np.concatenate(point_sets)
     in_natural = slice(len(point_sets[0]))
     values = reference(f.node, points)
@@ -112,7 +113,7 @@ def assess(
         precision=precision,
         trees=trees,
         is_shallow=is_shallow,
-        natural=natural_box(f.program, source.domain),
+        natural=natural,
         allowance=Allowance.of(values[in_natural], tolerance),
         points=points,
         in_natural=in_natural,

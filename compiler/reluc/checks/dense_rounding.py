@@ -49,8 +49,7 @@ class InLayers(WithRelus):
         self.x_crossing_rate = PER_CROSSING * self.rate * timed.due[: program.size, None]  # Until a leaf is formed.
 
         # x = lo + relu(x - lo) has the side in two terms, and a whole value's shift brings it in once more.
-        sides = abs(np.array([layering.shifts.lo, layering.shifts.hi]))
-        side = np.append(0, np.where(np.isfinite(sides), sides, 0).max(axis=0))
+        side = np.append(0, layering.shifts.largest_side)
         self.size = self.absolute_leaf @ (self.x_size + 3 * side[:, None])
 
     def sums(self, step: Step) -> None:

@@ -49,7 +49,7 @@ def tried_box(natural: Box, domain: Box) -> Box:
     return Box(lo, hi, domain.simplex)
 
 
-def probes(program: Program, domain: Box, dtype: str) -> list[Array]:
+def probes(program: Program, natural: Box, domain: Box, dtype: str) -> list[Array]:
     """Sets of points, each of shape (n, inputs), that `dtype` holds exactly.
 
     The first fills the natural box. If the tried box is larger, a second set fills that, and mixes the two scales.
@@ -57,7 +57,6 @@ def probes(program: Program, domain: Box, dtype: str) -> list[Array]:
     rng = np.random.default_rng(0)
     count = _affordable(program)
     ties = _sample_ties(program, count, rng)
-    natural = natural_box(program, domain)
     outer = tried_box(natural, domain)
     point_sets = [_fill(natural, count, ties, rng)]
     if not natural.contains(outer):
@@ -68,8 +67,7 @@ def probes(program: Program, domain: Box, dtype: str) -> list[Array]:
 
 def far_probes(program: Program, natural: Box, domain: Box) -> Array:
     """Points of the domain at every scale from the natural box to far beyond it."""
-    reach = FAR * np.maximum(natural.hi - domain.nearest, domain.nearest - natural.lo)
-    return _mixed(natural, domain.around(reach), _affordable(program) // 2, np.random.default_rng(1))
+    return _mixed(natural, domain.around(FAR * natural.radius), _affordable(program) // 2, np.random.default_rng(1))
 
 
 def _affordable(program: Program) -> int:

@@ -57,7 +57,7 @@ def choose_sample(source: Program, file: Program | None, domain: Box, precision:
     natural = natural_box(source, domain)
     boxes = _search_boxes(natural, domain)
     near = random_points(natural, min(UNIFORM_POINTS, most // 8), rng)
-    spread = [*probes(source, domain, precision), _rungs(natural, domain, most // 16, rng)]
+    spread = [*probes(source, natural, domain, precision), _rungs(natural, domain, most // 16, rng)]
     file_sizes = np.zeros((len(source.outputs), 1 + source.inputs))
     if not _is_small(source):
         unsought = int(source.is_member.sum())

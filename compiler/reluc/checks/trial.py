@@ -131,6 +131,4 @@ def _errors(model: Model, points: Array, expected: Array) -> Array:
 def _shifts(model: Model) -> Array:
     """The `dense` form carries x as lo + relu(x - lo), or the like with hi. So a side is one more of its terms."""
     is_dense = model.metadata.get("report", {}).get("form") == "dense"
-    box = model.domain.near_sides()
-    sides = abs(np.array([box.lo, box.hi]))
-    return np.asarray(np.where(np.isfinite(sides) & is_dense, sides, 0).max(axis=0))
+    return model.domain.near_sides().largest_side if is_dense else np.zeros(model.inputs)

@@ -85,10 +85,9 @@ def _of_preparation(source: Source, box: Box) -> Array:
 @np.errstate(divide="ignore", invalid="ignore")
 def _widest(bound_on: BoundOnBoxes, natural: Box, domain: Box, goal: Array) -> tuple[Box, Array]:
     """The widest multiple of the natural box that meets the goal, and its bound. It is at least the tried box."""
-    reach = np.maximum(natural.hi - domain.nearest, domain.nearest - natural.lo)
 
     def widened(factor: float) -> Box:
-        two_digits = np.array([float(f"{side:.2g}") for side in factor * reach])  # It is printed, and stored.
+        two_digits = np.array([float(f"{side:.2g}") for side in factor * natural.radius])  # It is printed, and stored.
         return tried_box(domain.around(two_digits), domain)
 
     near, far = bound_on([widened(1), widened(FAR)])

@@ -1,7 +1,7 @@
 """The part of an envelope's inputs that a picture shows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -23,11 +23,7 @@ MOST_FIXED_IN_TITLE = 3
 
 
 def envelope_of(subject: Subject) -> Envelope:
-    """A network's envelope takes on the network's domain, as only there are the two equal."""
-    if isinstance(subject, Envelope):
-        return subject
-    f = subject.envelope
-    return f if subject.domain.everywhere else replace(f, metadata=f.metadata._replace(domain=subject.domain))
+    return subject.source.limited if isinstance(subject, Network) else subject
 
 
 def is_on_simplex(f: Envelope) -> bool:

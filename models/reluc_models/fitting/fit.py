@@ -15,7 +15,7 @@ from reluc_models.records import Fit  # Old pickles look for it in this module.
 from reluc_models.smoothing import soften
 from reluc_runtime.base.arguments import real, whole
 from reluc_runtime.base.errors import Error, choose, show
-from reluc_runtime.base.labels import by_name, column, labels_of
+from reluc_runtime.base.labels import by_name, column, column_names, labels_of
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, Numbers, Points
 from reluc_runtime.cpu.loading import load_kernels
@@ -93,8 +93,8 @@ def fit(
         shape: "convex", "concave", or "difference": of two convex models with `pieces` each, which suits any target.
         smooth: Whether to fit a log-sum-exp, and its temperature, in place of a max.
         seed: The same seed gives the same result.
-        monotone: 1 (rising), -1 (falling) or 0 for each input: as a list, as a list, as a dict by position or by name,
-            or one for all.
+        monotone: 1 (rising), -1 (falling) or 0 for each input: as a list, as a dict by position or by name, or
+            one for all.
 
     >>> X = np.random.default_rng(0).uniform(-1, 1, (100, 1))
     >>> f = reluc.fit(X, abs(X[:, 0]), pieces=2)
@@ -102,7 +102,7 @@ def fit(
     (array([2., 3.]), True)
     """
     began = time.perf_counter()
-    names = _column_names(X)
+    names = _input_names(X)
     shape = choose("shape", shape, get_args(Shape))
     terms = 2 if shape == "difference" else 1
     X, y = _checked_rows(by_name(X, names, len(names)) if names else X, y)
@@ -137,12 +137,10 @@ def fit(
     return f.named(names) if names else f
 
 
-def _column_names(X: object) -> list[str]:
+def _input_names(X: object) -> list[str]:
     """The names of a table's columns, if they all have one."""
     is_one_column = getattr(X, "ndim", None) == 1 and not isinstance(X, np.ndarray)  # Its labels are those of rows.
-    labels = [] if is_one_column else labels_of(X) or []
-    names = [label for label in labels if isinstance(label, str)]
-    return names if len(names) == len(labels) else []
+    return [] if is_one_column else column_names(X)
 
 
 def _checked_rows(points: object, targets: Numbers) -> tuple[Array, Array]:

@@ -75,6 +75,17 @@ class Box:
         """The box's point that is nearest to 0."""
         return np.zeros_like(self.lo).clip(self.lo, self.hi)
 
+    @property
+    def radius(self) -> Array:
+        """For each input, how far the further side is from the point nearest to 0."""
+        return np.maximum(self.hi - self.nearest, self.nearest - self.lo)
+
+    @property
+    def largest_side(self) -> Array:
+        """For each input, the larger of |lo| and |hi|, leaving out an open side."""
+        sides = abs(np.array([self.lo, self.hi]))
+        return np.where(np.isfinite(sides), sides, 0).max(axis=0)
+
     def contains(self, other: "Box") -> bool:
         """Whether a function that holds on this box holds on the other."""
         if self.strict and not other.simplex:

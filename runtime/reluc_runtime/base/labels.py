@@ -50,6 +50,13 @@ def labels_of(value: object) -> list[Hashable] | None:
     return None
 
 
+def column_names(table: object) -> list[str]:
+    """The labels of a table's columns if all of them are text, and otherwise none."""
+    labels = labels_of(table) or []
+    names = [label for label in labels if isinstance(label, str)]
+    return names if len(names) == len(labels) else []
+
+
 def column(value: object, label: Hashable) -> object:
     """The column or the entry with one of `labels_of(value)`."""
     if isinstance(value, tuple):
