@@ -68,9 +68,9 @@ def _flat_bound(m: int, d: int, depth: int, optimize: bool) -> int:
     merge, two into one result.
 
     `in_pairs` is the cost of a tree with no chains and without x: 2 units for each carried operand, and for the one
-    that may wait in each layer. If x could cost m / 2 or more at the depth that the chains really take, search.py
-    also tries that tree, and keeps the smaller network. If not, `with_x` at that depth is under 2m + depth, which is
-    less still.
+    that may wait in each layer. Keeping x does not exceed that, as carry.py keeps it only across layers where that is
+    the cheaper. If x could cost m / 2 or more at the depth that the chains really take, search.py also tries the tree
+    with no chains, and keeps the smaller network. If not, `with_x` at that depth is under 2m + depth: less still.
     """
     if not optimize:
         return 3 * (2**depth - 1)

@@ -16,7 +16,8 @@ def fewest_units(lower: Callable[[int | None], Network], spare: int) -> Network:
     is a whole lowering, so only the three shortest are tried.
 
     A max of m pieces has `saved_by_chains` <= m / 2. So whenever x could cost more than m / 2, NO_CHAINS is one of the
-    tries. The closed-form bound on units relies on that.
+    tries; unless nothing was saved, and then that max had no chain longer than a pair to begin with. The closed-form
+    bound on units relies on that.
     """
     net = lower(spare)
     most_cost_of_x = 2 * net.envelope.inputs * net.depth
