@@ -152,22 +152,3 @@ def bench_gpu_files():
         else:
             np.testing.assert_allclose(ours()[0], peer()[0], atol=1e-4)
             ratio(name, *race(ours, [peer]), "1x" * (form == "fast"))
-
-
-def bench_gpu():
-    if not torch.cuda.is_available():
-        row("Triton kernels against eager and compiled torch", "not measured: no CUDA device", "2x; 1.3x at d = 128")
-        return
-
-    def waited(function):
-        return lambda: (function(), torch.cuda.synchronize())
-
-    for m, d in [(1024, 2), (4096, 8), (4096, 32), (4096, 128)]:
-        arrays = problem(m, d, "float32", 2**18)
-        f, (A, b, X) = reluc.max_affine(*arrays[:2]), (torch.tensor(array, device="cuda") for array in arrays)
-        forms = [
-            lambda A=A, b=b, X=X: torch.addmm(b, X, A.T).amax(1),
-            lambda A=A, b=b, X=X: ((X[:, None] * A).sum(2) + b).amax(1),
-        ]
-        times = race(waited(lambda f=f, X=X: f(X)), [waited(form) for form in (forms[0], *map(torch.compile, forms))])
-        ratio(f"Triton against eager and compiled torch, m = {m}, d = {d}", *times, "2x" if d <= 32 else "1.3x")
