@@ -14,6 +14,7 @@ from support.samples import ROOT
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")  # A driver that needs no GPU will do.
 
 # The same examples on every run and machine, however slow it is.
 settings.register_profile("repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -36,6 +37,27 @@ def corpus():
     if not os.environ.get("RELUC_CORPUS"):
         pytest.skip("RELUC_CORPUS does not name a folder of real files")
     return Path(os.environ["RELUC_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def webgpu(tmp_path_factory):
+    """Skip the test if WebGPU does not work here. With RELUC_REQUIRE_WEBGPU set, as in CI, fail instead."""
+    import reluc
+
+    path = tmp_path_factory.mktemp("webgpu") / "line.onnx"
+    reluc.export(reluc.parse("2*x + y"), path, dtype="float32")
+    try:
+        reluc.load(path, device="webgpu")
+    except reluc.Error as error:
+        if os.environ.get("RELUC_REQUIRE_WEBGPU"):
+            raise
+        pytest.skip(f"WebGPU does not work here; `.ci/run` shows how to get a driver that needs no GPU ({error})")
+
+
+@pytest.fixture(autouse=True)
+def webgpu_if_marked(request):
+    if request.node.get_closest_marker("webgpu"):
+        request.getfixturevalue("webgpu")
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import provers
 import reluc
 from support.cases import random_envelope, random_pieces, tangent_planes
 from support.marks import needs
+from support.runtimes import in_openvino, in_tract, in_webgpu, with_dtypes
 
 LO, HI = [-1.0, -1.0], [1.0, 1.0]
 
@@ -37,29 +38,10 @@ def test_omlt_and_highs_find_the_optima(exported):
     assert_allclose([provers.highs(path, LO, HI, maximise)[0] for maximise in (False, True)], [least, most], atol=1e-5)
 
 
-def in_openvino(path, X):
-    import openvino
-
-    return openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(X)[0]
-
-
-def in_tract(path, X):
-    import tract
-
-    return tract.onnx().load(str(path)).into_model().into_runnable().run([X])[0].to_numpy()
-
-
-@pytest.mark.parametrize(
-    ("run", "dtype"),
-    [
-        pytest.param(in_openvino, "float32", marks=needs("openvino")),
-        pytest.param(in_tract, "float32", marks=needs("tract")),
-        pytest.param(in_tract, "float64", marks=needs("tract")),
-    ],
-)
+@pytest.mark.parametrize(("run", "dtype"), with_dtypes(in_openvino, in_tract, in_webgpu))
 def test_other_runtimes_run_the_relu_form(run, dtype, tmp_path, rng):
     flat = [reluc.max_affine(*random_pieces(rng, m, d)) for m, d in [(1, 2), (100, 3), (300, 20)]]
     for f in [*flat, *(random_envelope(seed)[0] for seed in range(12))]:
         X = rng.normal(size=(7, f.inputs)).astype(dtype)
         reluc.export(f, tmp_path / "f.onnx", dtype=dtype)
-        assert_allclose(run(tmp_path / "f.onnx", X).squeeze(), f.reference(X), rtol=1e-4, atol=1e-4)
+        assert_allclose(run(tmp_path / "f.onnx", X)[0].squeeze(), f.reference(X), rtol=1e-4, atol=1e-4)

@@ -1,8 +1,10 @@
-"""Marks for tests that need a package which some platforms lack."""
+"""Marks for tests that need a package or a driver which some platforms lack."""
 
 import importlib.util
 
 import pytest
+
+needs_webgpu = pytest.mark.webgpu  # conftest.py acts on it.
 
 
 def needs(package):

@@ -5,12 +5,11 @@ import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx.reference import ReferenceEvaluator
 
 import reluc
 from reluc_runtime.base.box import Box
 from support.cases import random_pieces, tangent_planes
-from support.marks import needs
+from support.runtimes import in_onnxruntime, in_openvino, in_reference, in_tract, in_webgpu, with_dtypes
 
 DTYPES = ["float32", "float64"]
 FORMS = [
@@ -27,32 +26,13 @@ def blocks_from_two_points(monkeypatch):
     monkeypatch.setattr("reluc.backends.fast.FEW_VALUES", 0)
 
 
-def in_onnxruntime(path, X):
+def at_every_level(path, X):
+    """The outputs from onnxruntime, at each level of optimisation, and then point by point."""
     for level in onnxruntime.GraphOptimizationLevel.__members__.values():
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = level
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(path, options)
-        yield session.run(None, {"x": X})
+        yield in_onnxruntime(path, X, level)
+    session = reluc.load(path).session
     one_by_one = [session.run(None, {"x": x[None]}) for x in X]
     yield [np.concatenate(results) for results in zip(*one_by_one)]
-
-
-def in_reference(path, X):
-    with np.errstate(all="ignore"):
-        yield ReferenceEvaluator(str(path)).run(None, {"x": X})
-
-
-def in_openvino(path, X):
-    import openvino
-
-    yield [openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(X)[0]]
-
-
-def in_tract(path, X):
-    import tract
-
-    yield [tract.onnx().load(str(path)).into_model().into_runnable().run([X])[0].to_numpy()]
 
 
 def inside_and_outside(box, dtype):
@@ -99,27 +79,21 @@ def test_every_output_is_nan_from_just_past_the_slack(options, dtype, path):
         f, reference = two_outputs(lo, hi)
         assert reluc.export(f, path, dtype=dtype, tolerance=1e3, **options).outside == "nan"
         onnx.checker.check_model(path, full_check=True)
-        assert_guarded(in_onnxruntime, path, reference, *inside_and_outside(f.domain, dtype))
+        assert_guarded(at_every_level, path, reference, *inside_and_outside(f.domain, dtype))
 
 
-@pytest.mark.parametrize(
-    ("run", "dtype"),
-    [
-        (in_reference, "float32"),
-        (in_reference, "float64"),
-        pytest.param(in_openvino, "float32", marks=needs("openvino")),
-        pytest.param(in_tract, "float32", marks=needs("tract")),
-        pytest.param(in_tract, "float64", marks=needs("tract")),
-    ],
-)
+@pytest.mark.parametrize(("run", "dtype"), with_dtypes(in_reference, in_openvino, in_tract, in_webgpu))
 def test_no_runtime_folds_the_relu_guard_away(run, dtype, path):
+    def once(path, X):
+        return [run(path, X)]
+
     for lo, hi in RANGES:
         f, reference = two_outputs(lo, hi)
         reluc.export(f, path, dtype=dtype, tolerance=1e3)
-        assert_guarded(run, path, reference, *inside_and_outside(f.domain, dtype))
+        assert_guarded(once, path, reference, *inside_and_outside(f.domain, dtype))
         one_input = abs(reluc.inputs(1)).prune((lo, hi))  # Products with one term are simplified further.
         reluc.export(one_input, path, dtype=dtype, tolerance=1e3)
-        assert_guarded(run, path, abs, *inside_and_outside(one_input.domain, dtype))
+        assert_guarded(once, path, abs, *inside_and_outside(one_input.domain, dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -134,7 +108,7 @@ def test_the_strict_simplex(inputs, options, dtype, path, rng):
     f.domain.require(inside)
     negative = np.r_[-0.01, 0.51, 0.5, np.zeros(inputs - 3)]
     outside = np.vstack([on * (1 + 2e-6 * inputs), on * (1 - 2e-6 * inputs), negative]).astype(dtype)
-    assert_guarded(in_onnxruntime, path, lambda X: (X @ A.T + b).max(axis=1), inside, outside)
+    assert_guarded(at_every_level, path, lambda X: (X @ A.T + b).max(axis=1), inside, outside)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -144,7 +118,7 @@ def test_a_lookup_covers_just_what_is_accepted(width, dtype, path, rng):
     box = Box.of((-0.3 * width, 0.7 * width), 1)
     f = reluc.max_affine(A / width, b)
     assert reluc.export(f, path, form="fast", dtype=dtype, domain=box, winner=True).outside == "nan"
-    assert_guarded(in_onnxruntime, path, lambda X: (X @ A.T / width + b).max(axis=1), *inside_and_outside(box, dtype))
+    assert_guarded(at_every_level, path, lambda X: (X @ A.T / width + b).max(axis=1), *inside_and_outside(box, dtype))
 
 
 @pytest.mark.parametrize("options", FORMS)
@@ -210,7 +184,7 @@ def test_a_float64_box_too_narrow_for_float32_is_not_widened_for_it(lo, width, o
     reluc.export(abs(reluc.inputs(1) - lo).prune((lo, lo + width)), path, tolerance=1e3, **options)
     inside = lo + width * np.array([[0.0], [0.5], [1.0]])
     outside = lo + width * np.array([[-1e-5], [1 + 1e-5]])
-    assert_guarded(in_onnxruntime, path, lambda X: X - lo, inside, outside)
+    assert_guarded(at_every_level, path, lambda X: X - lo, inside, outside)
 
 
 def test_a_released_file_has_no_guard(path):
