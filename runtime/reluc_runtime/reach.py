@@ -12,7 +12,7 @@ from typing import TypedDict
 import numpy as np
 
 from reluc_runtime.base.box import Box, BoxJson
-from reluc_runtime.base.errors import Error, show_point
+from reluc_runtime.base.errors import point_error, show_point
 from reluc_runtime.base.types import Array
 
 
@@ -59,9 +59,10 @@ class Reach:
         if not is_right.all():
             point = beyond[is_right.argmin()]
             remedy = 'dtype="float64", or ' if values.dtype == np.float32 else "or "
-            raise Error(
-                f"point {first + point}, x = {show_point(points[point])}, is so far out that rounding may spoil its "
-                f'value. Evaluate the envelope itself, or export it with a domain that has it, {remedy}form="fast"'
+            raise point_error(
+                first + point,
+                f", x = {show_point(points[point])}, is so far out that rounding may spoil its value. "
+                f'Evaluate the envelope itself, or export it with a domain that has it, {remedy}form="fast"',
             )
 
     def to_json(self) -> ReachJson:

@@ -1,41 +1,32 @@
 """Running an ONNX file, ours or anyone's, as a function of points."""
 
 import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from reluc_runtime.base.actions import ActionList
 from reluc_runtime.base.arguments import as_points, as_result
-from reluc_runtime.base.box import Box
+from reluc_runtime.base.box import Box, intersection
 from reluc_runtime.base.errors import Error, choose, one_line
+from reluc_runtime.base.fence import Fence
 from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, MaybeNone, PathLike, Points
 from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.devices import Device, open_session, raise_outside_cause
+from reluc_runtime.feeds import can_feed, feeds_of
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, NodeArg
+    from onnxruntime import InferenceSession
 
 
 BATCH_VALUES = 1 << 21  # The values in the widest tensor of one run.
 GUESSED_WIDEST = 4096  # That tensor's values for one point, in a file that does not say.
-TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
-
-
-class _Feed(NamedTuple):
-    """One of the graph's input tensors."""
-
-    name: str
-    dtype: np.dtype
-    columns: slice  # The entries of a point that go into it.
-    shape: tuple[int, ...]  # With -1 for the batch axis, if it has one.
 
 
 class Model:
@@ -77,8 +68,6 @@ class Model:
     def __init__(self, content: bytes, folder: Path, device: Device = "cpu") -> None:
         device = choose("device", device, get_args(Device))
         self._arguments = (content, folder, device)
-        if device == "webgpu" and Model(content, folder, "cpu").dtype == np.float64:
-            raise Error('WebGPU has no float64, and this file is float64: export it with dtype="float32"')
         try:
             self.session = open_session(content, folder, device)
             self.metadata = parse_metadata(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY))
@@ -94,22 +83,24 @@ class Model:
         """How points go into the graph, and what comes out."""
         inputs = self.session.get_inputs()
         outputs = self.session.get_outputs()
-        if not inputs or not all(_can_feed(tensor) for tensor in inputs):
+        if not inputs or not all(can_feed(tensor) for tensor in inputs):
             raise Error("the model's inputs must be floating-point tensors in which only the first axis may vary")
 
         first_axis = inputs[0].shape[0]
         self._fixed_batch: int | None  # How many points each run must have, if the graph insists.
         if not isinstance(first_axis, int):
             self._fixed_batch = None
-            self._feeds = _feeds(inputs, batched=True)
+            self._feeds = feeds_of(inputs, batched=True)
         elif has_batch_axis([tensor.shape for tensor in (*inputs, *outputs)]):
             self._fixed_batch = first_axis
-            self._feeds = _feeds(inputs, batched=True)
+            self._feeds = feeds_of(inputs, batched=True)
         else:
             self._fixed_batch = 1
-            self._feeds = _feeds(inputs, batched=False)
+            self._feeds = feeds_of(inputs, batched=False)
         self.inputs = self._feeds[-1].columns.stop
         self.dtype = self._feeds[0].dtype
+        # The usual graph takes one matrix, of any number of points.
+        self._takes_matrix = self._fixed_batch is None and len(inputs) == 1 and len(inputs[0].shape) == 2
         self._outputs = [tensor.name for tensor in outputs]
 
     def _describe_function(self) -> None:
@@ -121,7 +112,7 @@ class Model:
         self.actions = None if actions is None else ActionList(actions)
         reach = self.metadata.get("reach")
         self._reach = None if reach is None else Reach.from_json(reach, self.inputs)
-        self._has_domain = not self.domain.everywhere
+        self._fences: dict[np.dtype, Fence] = {}  # For each type of points that has come.
         widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
         self._batch_size = self._fixed_batch or max(BATCH_VALUES // widest, 1)
         self._value_outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
@@ -167,7 +158,8 @@ class Model:
         array([[ True]])
         """
         rows = batches(len(points), self._batch_size)
-        return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
+        with np.errstate(over="ignore"):  # What is too large for the graph's type becomes infinite.
+            return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
 
     def winner(self, X: Points) -> Array:
         """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
@@ -199,47 +191,65 @@ class Model:
 
     def _run(self, X: Points, outputs: list[str], if_nan: float) -> Array:
         """Some of the graph's outputs at any number of points, in bounded memory."""
-        points, single = as_points(by_name(X, self.named_inputs, self.inputs), self.inputs)
+        if type(X) is np.ndarray and not X.dtype.names:  # It has no labels, and looking for them takes time.
+            points, single = as_points(X, self.inputs)
+        else:
+            points, single = as_points(by_name(X, self.named_inputs, self.inputs), self.inputs)
         if len(points) <= self._batch_size:
-            return as_result(self._run_rows(points, slice(0, None), outputs, if_nan), single)
+            return as_result(self._run_batch(points, 0, outputs, if_nan), single)
         first, *others = batches(len(points), self._batch_size)  # The first tells the shape and type of the result.
-        values = self._run_rows(points, first, outputs, if_nan)
+        values = self._run_batch(points[first], 0, outputs, if_nan)
         result = np.empty((len(points), *values.shape[1:]), values.dtype)
         result[first] = values
         for rows in others:
-            result[rows] = self._run_rows(points, rows, outputs, if_nan)
+            result[rows] = self._run_batch(points[rows], rows.start, outputs, if_nan)
         return as_result(result, single)
 
-    def _run_rows(self, points: Array, rows: slice, outputs: list[str], if_nan: float) -> Array:
-        """One batch, with the checks that a bare file lacks."""
-        batch = points[rows]
-        if self._has_domain:
-            self.domain.require(batch, rows.start)
-        values = self._run_graph(batch, outputs)
-        is_nan = np.isnan(batch)
-        if np.count_nonzero(is_nan):  # Some operators drop a NaN, and an unused input never shows one.
-            values[is_nan.any(axis=1)] = if_nan
+    def _run_batch(self, batch: Array, first: int, outputs: list[str], if_nan: float) -> Array:
+        """One batch, with the checks that a bare file lacks. `first` is the number of its first point."""
+        fence = self._fences.get(batch.dtype) or self._new_fence(batch.dtype)
+        if fence.holds(batch):
+            if self.domain.strict:
+                self.domain.require_sum(batch, first)
+            return self._run_graph(batch, outputs)
+
+        if not self.domain.everywhere:
+            self.domain.require(batch, first)
+        with np.errstate(over="ignore"):  # What is too large for the type becomes infinite, and is refused below.
+            values = self._run_graph(batch, outputs)
+        values[np.isnan(batch).any(axis=1)] = if_nan  # Some operators drop a NaN, and an unused input never shows one.
         if self._reach is not None and outputs is self._value_outputs:
-            self._reach.require(batch, values, rows.start)
+            self._reach.require(batch, values, first)
         return values
+
+    def _new_fence(self, dtype: np.dtype) -> Fence:
+        """One test in place of four. Points within it are in the domain, within reach, not NaN, and safe to cast."""
+        largest = min(float(np.finfo(feed.dtype).max) for feed in self._feeds)
+        boxes = [self.domain.accepted(dtype), Box.of(None, self.inputs).around(largest)]
+        if self._reach is not None:
+            boxes.append(self._reach.box)
+        safe = intersection(boxes)
+        self._fences[dtype] = Fence(safe.lo, safe.hi, dtype)
+        return self._fences[dtype]
 
     def _run_graph(self, batch: Array, outputs: list[str]) -> Array:
         """One run of the session. A batch that is too short for the graph, or empty, is filled out with zeros."""
         count = len(batch)
-        needed = self._fixed_batch or max(count, 1)
+        needed = self._fixed_batch or count or 1
         if needed > count:
-            batch = np.pad(batch, ((0, needed - count), (0, 0)))
-        tensors = {}
-        for feed in self._feeds:
-            tensors[feed.name] = _cast(batch[:, feed.columns], feed.dtype).reshape(feed.shape)
+            return self._run_graph(np.pad(batch, ((0, needed - count), (0, 0))), outputs)[:count]
+        if self._takes_matrix:
+            tensors = {self._feeds[0].name: np.ascontiguousarray(batch, self.dtype)}
+        else:
+            tensors = {feed.name: feed.part_of(batch) for feed in self._feeds}
         try:
             results = self.session.run(outputs, tensors)
-            # Our own outputs have the right shape. Anyone else's are flattened and joined, as the inputs are.
-            values = results[0] if self.metadata else np.hstack([result.reshape(needed, -1) for result in results])
+            if self.metadata:  # Our own outputs have the right shape. Anyone else's are joined, as the inputs are.
+                return results[0]
+            return np.concatenate([result.reshape(count, -1) for result in results], axis=1)
         except Exception as cause:
             raise_outside_cause(cause)
             raise Error(f"onnxruntime could not run the model: {one_line(cause)}") from None
-        return values[:count]
 
 
 def load(path: PathLike, device: Device = "cpu") -> Model:
@@ -247,7 +257,8 @@ def load(path: PathLike, device: Device = "cpu") -> Model:
 
     Args:
         path: The file.
-        device: "cpu", "cuda" or "webgpu". If any node cannot run there, that is an error: nothing falls back.
+        device: "cpu", "cuda" or "webgpu". Only shape arithmetic, control flow and an output's last cast to int64 may
+            stay on the CPU. If any other node cannot run there, that is an error.
 
     >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
     >>> float(reluc.load("f.onnx")([1, 2]))
@@ -267,31 +278,3 @@ def has_batch_axis(shapes: Sequence[Sequence[object]]) -> bool:
     (True, False)
     """
     return all(len(shape) > 1 and shape[0] == shapes[0][0] for shape in shapes)
-
-
-def _cast(points: Array, dtype: np.dtype) -> Array:
-    """What is too large for the type becomes infinite, and its result is then refused."""
-    if points.dtype == dtype:
-        return np.ascontiguousarray(points)
-    with np.errstate(over="ignore"):
-        return np.ascontiguousarray(points, dtype)
-
-
-def _can_feed(tensor: "NodeArg") -> bool:
-    if tensor.type not in TYPES or not tensor.shape:
-        return False
-    return all(isinstance(length, int) for length in tensor.shape[1:])  # An open axis has a name, or is None.
-
-
-def _feeds(inputs: Sequence["NodeArg"], batched: bool) -> list[_Feed]:
-    """Share out a point's entries among the graph's inputs, in order."""
-    feeds = []
-    start = 0
-    for tensor in inputs:
-        one_point = tuple(tensor.shape[1:] if batched else tensor.shape)
-        stop = start + math.prod(one_point)
-        shape = (-1, *one_point) if batched else one_point
-        dtype = np.dtype(TYPES[tensor.type])
-        feeds.append(_Feed(name=tensor.name, dtype=dtype, columns=slice(start, stop), shape=shape))
-        start = stop
-    return feeds

@@ -76,3 +76,36 @@ def test_a_newer_file_asks_for_an_upgrade(f, path):
     onnx.save(model, path)
     with pytest.raises(reluc.Error, match="upgrade"):
         reluc.load(path)
+
+
+@pytest.mark.parametrize("points_type", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("count", [1, 5, 64, 20_000])
+def test_one_odd_entry_is_noticed_in_any_batch(count, points_type, path, rng):
+    X = rng.random((count, 3)).astype(points_type)
+    last = count - 1
+    f = reluc.minimum(*reluc.inputs(3)[:2])
+
+    def with_entry(column, value):
+        odd = X.copy()
+        odd[last, column] = value
+        return odd
+
+    reluc.export(f, path, dtype="float32", domain=(0, 1))
+    model = reluc.load(path)
+    expected = X[:, :2].min(axis=1)
+    assert_allclose(model(X), expected, atol=1e-6)
+    assert_allclose(model(with_entry(2, np.nan)), np.r_[expected[:last], np.nan], atol=1e-6)  # That input is unused.
+    with pytest.raises(reluc.Error, match=f"point {last} is outside") as outside:
+        model(with_entry(1, 1.01))
+    assert pickle.loads(pickle.dumps(outside.value)).refusal.point == last
+
+    reluc.export(f, path, dtype="float32")
+    with pytest.raises(reluc.Error, match=f"point {last}, .* so far out") as far:
+        reluc.load(path)(with_entry(1, np.finfo(points_type).max))
+    assert far.value.refusal.point == last
+
+
+def test_a_point_off_the_simplex_is_refused_though_within_its_sides(f, path):
+    reluc.export(f.prune("simplex"), path)
+    with pytest.raises(reluc.Error, match="point 1 .* sum to 1"):
+        reluc.load(path)([[0.5, 0.5, 0], [0.5, 0.5, 0.5]])

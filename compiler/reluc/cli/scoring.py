@@ -33,11 +33,6 @@ class Extras(NamedTuple):
     takes_text: bool  # Whether the file of results can hold actions.
 
 
-class _Refusal(NamedTuple):
-    row: int
-    reason: str
-
-
 def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None = None) -> Iterator[Block]:
     """The results at the points in a table, for the outputs that `select` names, or else for all."""
     if extras.action and not f.actions:
@@ -52,34 +47,12 @@ def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None 
         for rows in batches(len(points), BLOCK_VALUES // values_per_point):
             try:
                 block = _results(f, points[rows], outputs, extras)
-            except Error:
-                refusal = _first_refusal(f, points[rows])
-                if refusal is None:
+            except Error as error:
+                if error.refusal is None:
                     raise
-                raise Error(f"{path}: row {row_number(rows.start + refusal.row)}: {refusal.reason}") from None
+                row = row_number(rows.start + error.refusal.point)
+                raise Error(f"{path}: row {row}: the point{error.refusal.words}") from None
             yield block
-
-
-def _first_refusal(f: Function, points: Array) -> _Refusal | None:
-    """The first point that the model refuses, by bisection. Its own message would count from the top of a batch."""
-    first = 0
-    stop = len(points)
-    while stop - first > 1:
-        middle = (first + stop) // 2
-        if _reason_to_refuse(f, points[first:middle]):
-            stop = middle
-        else:
-            first = middle
-    reason = _reason_to_refuse(f, points[first:stop])
-    return _Refusal(first, re.sub(r"\bpoint 0\b", "the point", reason)) if reason else None
-
-
-def _reason_to_refuse(f: Function, points: Array) -> str | None:
-    try:
-        f(points)
-    except Error as cause:
-        return str(cause)
-    return None
 
 
 def _input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> list[int]:

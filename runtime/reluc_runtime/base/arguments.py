@@ -85,5 +85,5 @@ def is_single(shape: tuple[int, ...], inputs: int) -> bool:
 def as_result(values: Values, single: bool) -> Values:
     """Drop from (n, outputs, ...) the axis of a scalar function, and that of a single point."""
     if values.shape[1] == 1:
-        values = values[:, 0]
+        return values[0, 0] if single else values[:, 0]
     return values[0] if single else values

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, Union
 import numpy as np
 from numpy.typing import DTypeLike
 
-from reluc_runtime.base.errors import Error
+from reluc_runtime.base.errors import Error, point_error
 from reluc_runtime.base.fence import Fence
 from reluc_runtime.base.sides import read_sides
 from reluc_runtime.base.types import Array, HasArray, Numbers
@@ -167,20 +167,29 @@ class Box:
         fence = self._fences.get(points.dtype)
         if fence is None:
             accepted = self.accepted(points.dtype)
-            fence = self._fences[points.dtype] = Fence(accepted.lo, accepted.hi)
-        if fence.is_crossed(points):
-            points = np.atleast_2d(points)
-            i, j = np.argwhere((points < fence.lo) | (points > fence.hi))[0]
-            raise Error(
-                f"point {first + i} is outside the domain: input {j} is {points[i, j]:.10g}, not in "
-                f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile or prune the source with a wider domain, or none"
-            )
+            fence = self._fences[points.dtype] = Fence(accepted.lo, accepted.hi, points.dtype)
+        if not fence.holds(points):
+            self._refuse_crossing(fence, np.atleast_2d(points), first)
         if self.strict:
-            off = abs(points.dot(self._ones) - 1) > self.sum_slack
-            if np.count_nonzero(off):
-                raise Error(
-                    f"point {first + off.argmax()} is outside the domain: the model was pruned for inputs that sum to 1"
-                )
+            self.require_sum(points, first)
+
+    def _refuse_crossing(self, fence: Fence, points: Array, first: int) -> None:
+        """A NaN is not between the sides, but nor is it past one."""
+        is_past = (points < fence.lo) | (points > fence.hi)
+        if is_past.any():
+            i, j = np.argwhere(is_past)[0]
+            raise point_error(
+                first + i,
+                f" is outside the domain: input {j} is {points[i, j]:.10g}, not in "
+                f"[{self.lo[j]:.10g}, {self.hi[j]:.10g}]. Compile or prune the source with a wider domain, or none",
+            )
+
+    def require_sum(self, points: Array, first: int = 0) -> None:
+        """The part of `require` that only the strict simplex has."""
+        off = abs(points.dot(self._ones) - 1) > self.sum_slack
+        if np.count_nonzero(off):
+            words = " is outside the domain: the model was pruned for inputs that sum to 1"
+            raise point_error(first + off.argmax(), words)
 
     @functools.cached_property
     def _ones(self) -> Array:

@@ -3,9 +3,16 @@
 import reprlib
 from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import SupportsFloat, TypeVar
+from typing import NamedTuple, SupportsFloat, SupportsIndex, TypeVar
 
 Option = TypeVar("Option", bound=str)
+
+
+class Refusal(NamedTuple):
+    """Which of a call's points was refused, for a caller that knows the point by another name."""
+
+    point: int
+    words: str  # All of the message that follows the point's name.
 
 
 class Error(ValueError):
@@ -18,6 +25,8 @@ class Error(ValueError):
 
     __module__ = "reluc"
 
+    refusal: Refusal | None = None
+
 
 class CheckFailed(Error):
     """A network or a file does not match its envelope closely enough.
@@ -29,6 +38,17 @@ class CheckFailed(Error):
     """
 
     __module__ = "reluc"
+
+
+def point_error(point: SupportsIndex, words: str) -> Error:
+    """An error about one point.
+
+    >>> print(point_error(3, " is too far out"))
+    point 3 is too far out
+    """
+    error = Error(f"point {point}{words}")
+    error.refusal = Refusal(int(point), words)
+    return error
 
 
 def ensure(holds: object, invariant: str) -> None:
