@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from reluc_models.io.tables.layout import THOUSANDS, Layout
-from reluc_models.io.tables.rows import BLANKS, Row, split_rows
+from reluc_models.io.tables.rows import Row, split_rows
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array
 
-FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan(\(\w*\))?|inf|infinity)$"  # All that Arrow takes.
 GROUPED_DIGITS = r"[-+]?\d+([.,\s']\d+){2,}"  # Such as 1,250.5 or 1 000 000.
 
 
@@ -38,19 +38,6 @@ class Block:
             raise self.fault(row, None, "has a value in a column that is empty in the rows above")
         columns = [by_place[place] for place in self.layout.places]
         return columns if is_row.all() else [cells.filter(is_row) for cells in columns]
-
-    def refuse_gap(self, rows: int) -> None:
-        """Refuse a line such as `,` or `""` above other rows. It is how pandas writes a point that is all NaN.
-
-        Skipping it would give each later point the result of another. `rows` is how many this block has.
-        """
-        if rows > self.text.count("\n", 0, -1):  # No line was skipped.
-            return
-        marks = '"' + self.layout.delimiter.strip(BLANKS)
-        empty_cells = re.search(rf"(?m)^[{marks}]+$", self.text.rstrip(f" \t\n{marks}"))
-        if empty_cells:
-            number = self.lines_before + self.text.count("\n", 0, empty_cells.start()) + 1
-            raise Error(f"row {number} has only empty cells; delete it, or write nan in each")
 
     def fault(self, row: int, column: int | None, problem: str) -> Error:
         """An error about one cell, or about a whole row."""
@@ -83,7 +70,7 @@ class Block:
             has_content = row.text.strip(f' \t"{delimiter}')
             return "error" if has_content else "skip"
 
-        data = text.encode() + b"\n"
+        data = f"\n{text}\n".encode()  # Arrow would drop a byte-order mark from the very start.
         names = [str(place) for place in range(self.layout.row_length)]
         try:
             table = arrow_csv.read_csv(
@@ -144,6 +131,7 @@ class NumberParser:
         self.doubtful_mark = doubtful_mark
         self.finite = finite
         self.marks: set[str] = set()  # The decimal mark, once one has been seen.
+        self.doubt: Error | None = None  # What to raise if no later number shows that `doubtful_mark` marks decimals.
 
     def parse(self, column: Column) -> Array:
         try:
@@ -153,22 +141,25 @@ class NumberParser:
             values = _local_numbers(column)
             possible_marks = {".", ","}
         new_marks = {mark for mark in possible_marks - self.marks if column.has(mark)}
-        self._refuse_ambiguous(column, new_marks)
         self.marks |= new_marks
+        if len(self.marks) > 1:
+            problem = "is ambiguous: the table has both decimal points and decimal commas"
+            raise column.fault(column.rows_with(min(new_marks)), problem)
+        if self.doubtful_mark is not None and self.doubtful_mark in self.marks:
+            self._weigh(column, self.doubtful_mark)
         if self.finite and not np.isfinite(values).all():
             raise column.fault(~np.isfinite(values), "is not a finite number")
         return values
 
-    def _refuse_ambiguous(self, column: Column, new_marks: set[str]) -> None:
-        if len(self.marks | new_marks) > 1:
-            problem = "is ambiguous: the table has both decimal points and decimal commas"
-            raise column.fault(column.rows_with(min(new_marks)), problem)
-        mark = self.doubtful_mark
-        if mark is not None and mark in new_marks:
-            is_marked = column.rows_with(mark)
-            may_be_thousands = pc.match_substring_regex(column.cells, THOUSANDS).to_numpy()
-            if (may_be_thousands == is_marked).all():
-                raise column.fault(is_marked, f"is ambiguous: its {show(mark)} may mark decimals or thousands")
+    def _weigh(self, column: Column, mark: str) -> None:
+        """A number such as 1,234 raises a doubt, and one such as 1,25 settles it for the whole table."""
+        is_marked = column.rows_with(mark)
+        may_be_thousands = pc.match_substring_regex(column.cells, THOUSANDS).to_numpy()
+        if (is_marked & ~may_be_thousands).any():
+            self.doubtful_mark = None
+            self.doubt = None
+        elif self.doubt is None:
+            self.doubt = column.fault(is_marked, f"is ambiguous: its {show(mark)} may mark decimals or thousands")
 
 
 def _local_numbers(column: Column) -> Array:

@@ -40,6 +40,7 @@ class Layout:
 
     delimiter: str
     start: int  # How many lines come before the data.
+    below_titles: int  # How many of those reach down to the last title or header that is not a comment.
     row_length: int  # The cells in each row.
     places: list[int]  # The place of each column.
     empty_places: list[int]  # These have neither a name nor values, and must stay empty.
@@ -83,13 +84,15 @@ def find_layout(head: str, one_column: bool = False) -> Layout:
     delimiter = ";" if one_column and ONE_COLUMN.fullmatch(head) else _delimiter(head)
     rows = list(split_rows(tidy(head, delimiter), delimiter))
     data = _with_rows_under_header(rows, _Data(_data_rows(rows, delimiter), delimiter))
-    header = _header([row for row in rows if row.line < data.start], data)
+    above = [row for row in rows if row.line < data.start]
+    header = _header(above, data)
 
     has_index = header is not None and header[data.first_used] in INDEX_NAMES
     places = _column_places(data, header, has_index)
     layout = Layout(
         delimiter=delimiter,
         start=data.start,
+        below_titles=max((row.number for row in above if not COMMENT.match(row.cells[0])), default=0),
         row_length=data.row_length,
         places=places,
         empty_places=sorted(set(range(data.row_length)) - data.used - set(places)),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,13 +30,31 @@ def tidy(text: str, delimiter: str) -> str:
 
 def split_rows(text: str, delimiter: str) -> Iterator[Row]:
     """Each row of a tidy text that is not empty, with its cells stripped."""
+    return (row for row in every_row(text, delimiter) if any(row.cells))
+
+
+def every_row(text: str, delimiter: str) -> Iterator[Row]:
+    """As `split_rows`, but with the empty ones too."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 0
     try:
         for padded in reader:
-            cells = [cell.strip() for cell in padded]
-            if any(cells):
-                yield Row(line, cells)
+            yield Row(line, [cell.strip() for cell in padded])
             line = reader.line_num  # A quoted cell may span several lines.
     except csv.Error as cause:
         raise Error(f"not a table: {cause}") from None
+
+
+def whole_rows_length(text: str, delimiter: str) -> int:
+    """The length of a tidy text, less any last row in which a quoted cell is still open.
+
+    >>> whole_rows_length('1,"a"\\n2,"b\\n', ",")
+    6
+    """
+    if '"' not in text:
+        return len(text)
+    closed_quotes = r' *+"(?>(?:[^"]+|"")*)"'  # Python before 3.11.5 mishandles a possessive group.
+    cell = rf'(?:{closed_quotes}|(?! *"))[^{delimiter}\n]*+'  # A quote that does not start its cell is plain text.
+    row = rf"(?>{cell}(?:{delimiter}{cell})*(?:\n|\Z))"
+    whole_rows = re.match(f"{row}*", text)
+    return whole_rows.end() if whole_rows else 0
