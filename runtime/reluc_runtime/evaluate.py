@@ -1,7 +1,7 @@
 """Evaluating a plan at a user's points, by whichever back end is quickest for the call.
 
-A `Runner` takes points as users give them. A tensor on a GPU stays there. Everything else becomes an array and goes to
-an `Evaluator`, whose `run` chooses the back end:
+A `Runner` takes points as users give them. A tensor on a GPU stays there, and goes to gpu/evaluator.py.
+Everything else becomes an array and goes to an `Evaluator`, whose `run` chooses the back end:
 
 | back end   | serves                                              | how                                          |
 |------------|-----------------------------------------------------|----------------------------------------------|
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor
+from reluc_runtime.base.arguments import as_points, as_result, is_tensor
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.labels import by_name
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     import torch
 
     from reluc_runtime.cpu.kernel import Kernel
-    from reluc_runtime.tensors import Run
+    from reluc_runtime.tensors import TensorRunner
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
@@ -154,7 +154,6 @@ class Runner:
         self.domain = domain
         self.inputs = plan.inputs
         self._evaluators: dict[np.dtype, Evaluator] = {}
-        self._on_devices: dict[tuple[torch.dtype, torch.device], Run] = {}
         self._native = self.evaluator(dtype)
         self._shortcut = self._native.shortcut
         self._one_point = (plan.inputs,)
@@ -196,9 +195,10 @@ class Runner:
 
     def _run(self, X: object, want: Want) -> "Array | torch.Tensor":
         if type(X) is not np.ndarray or X.dtype.names:
-            X = by_name(X, self.names, self.inputs)
+            if not is_tensor(X):
+                X = by_name(X, self.names, self.inputs)
             if is_tensor(X):
-                return self._run_on_tensor(X, want)
+                return self._on_tensors.run(X, want)
         points, single = as_points(X, self.inputs)
         if self.domain is not None:
             self.domain.require(points)
@@ -206,35 +206,8 @@ class Runner:
         results = evaluator.run(np.ascontiguousarray(points, evaluator.dtype), want)
         return as_result(results, single)
 
-    def _run_on_tensor(self, X: "torch.Tensor", want: Want) -> "torch.Tensor":
-        import torch
+    @functools.cached_property
+    def _on_tensors(self) -> "TensorRunner":
+        from reluc_runtime.tensors import TensorRunner  # It loads torch.
 
-        from reluc_runtime.tensors import Differentiable, fits_float32, require_inside, run_in_numpy
-
-        if X.is_complex():
-            raise Error("points must be real numbers; got a complex tensor")
-        single = is_single(tuple(X.shape), self.inputs)
-        points = X.reshape(-1, self.inputs)
-        if self.domain is not None:  # Before the cast, as the slack depends on the points' own type.
-            require_inside(self.domain, points)
-        in_float32 = self.dtype == FLOAT32 and fits_float32(X)
-        points = points.to(torch.float32 if in_float32 else torch.float64).contiguous()
-
-        run: Run
-        if points.device.type == "cpu":
-            evaluator = self.evaluator(FLOAT32 if in_float32 else FLOAT64)
-            run = functools.partial(run_in_numpy, evaluator.run)
-        else:
-            run = self._on_device(points.dtype, points.device)
-        if want is VALUE and points.requires_grad:
-            return as_result(Differentiable.apply(points, run), single)
-        return as_result(run(points.detach(), want), single)
-
-    def _on_device(self, dtype: "torch.dtype", device: "torch.device") -> "Run":
-        from reluc_runtime.staged.torch import DeviceEvaluator
-        from reluc_runtime.tensors import run_on_device
-
-        if (dtype, device) not in self._on_devices:
-            evaluator = DeviceEvaluator(self._native.stages, dtype, device)
-            self._on_devices[dtype, device] = functools.partial(run_on_device, evaluator)
-        return self._on_devices[dtype, device]
+        return TensorRunner(self.inputs, self.dtype, self.domain, self.evaluator)

@@ -8,17 +8,20 @@ from typing import NoReturn, Protocol, TypeAlias
 import numpy as np
 import torch
 
-from reluc_runtime.base.arguments import real
+from reluc_runtime.base.arguments import as_result, is_single, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
+from reluc_runtime.cpu.index import Index
+from reluc_runtime.gpu.evaluator import DeviceEvaluator
 from reluc_runtime.staged.ops import GRADIENT, VALUE, Want
-from reluc_runtime.staged.torch import DeviceEvaluator
+from reluc_runtime.staged.stages import Stages
 
 BATCH_SLOPES = 1 << 26  # The most entries of a gradient that the backward pass holds at once.
 
 # From (n, inputs) points that autograd does not track, to (n, outputs) values or winners, or to their gradients.
+# One output has no axis of its own.
 Run: TypeAlias = Callable[[torch.Tensor, Want], torch.Tensor]
 
 
@@ -38,7 +41,7 @@ def require_inside(box: Box, X: torch.Tensor) -> None:
 
 def is_outside(box: Box, X: torch.Tensor) -> torch.Tensor:
     """Which entries of (n, inputs) points `Box.require` would refuse, in torch's own operations."""
-    is_narrow = X.is_floating_point() and fits_float32(X)
+    is_narrow = (X.is_floating_point() and fits_float32(X)) or X.device.type == "mps"  # MPS has no float64.
     X = X.detach().to(torch.float32 if is_narrow else torch.float64)
     # A tensor that is made during a trace belongs to that trace, and cannot be kept.
     sides = _sides if torch.compiler.is_compiling() or torch.jit.is_tracing() else _kept_sides
@@ -64,17 +67,77 @@ def refuse(box: Box, X: torch.Tensor) -> NoReturn:
     raise Error("a point is outside the domain. Compile or prune the source with a wider domain, or none")
 
 
-def run_in_numpy(run: Callable[[Array, Want], Array], X: torch.Tensor, want: Want) -> torch.Tensor:
+class OnArrays(Protocol):
+    """A plan's back ends for numpy arrays of one type."""
+
+    @property
+    def stages(self) -> Stages: ...
+
+    @property
+    def index(self) -> Index | None: ...
+
+    def run(self, X: Array, want: Want) -> Array: ...
+
+
+class TensorRunner:
+    """A plan whose weights have the type `dtype`. `on_arrays` gives its back ends for a type of points."""
+
+    def __init__(
+        self, inputs: int, dtype: np.dtype, domain: Box | None, on_arrays: Callable[[np.dtype], OnArrays]
+    ) -> None:
+        self.inputs = inputs
+        self.domain = domain
+        self._is_float32 = dtype == np.float32
+        self._on_arrays = on_arrays
+        self._runs: dict[tuple[torch.dtype, torch.device], Run] = {}
+
+    def run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
+        # On a GPU, a few points take less time than the steps below. So a tensor that is ready skips them.
+        run = self._runs.get((X.dtype, X.device))
+        is_batch = X.dim() == 2 and X.shape[1] == self.inputs
+        if run is not None and is_batch and self.domain is None and not X.requires_grad:
+            return run(X.contiguous(), want)
+
+        if X.is_complex():
+            raise Error("points must be real numbers; got a complex tensor")
+        single = is_single(tuple(X.shape), self.inputs)
+        points = X if is_batch else X.reshape(1, self.inputs)
+        dtype = torch.float32 if self._is_float32 and fits_float32(X) else torch.float64
+        run = self._run_for(dtype, X.device)
+        if self.domain is not None:  # Before the cast, as the slack depends on the points' own type.
+            require_inside(self.domain, points)
+        points = points.to(dtype).contiguous()
+        is_tracked = want is VALUE and points.requires_grad
+        results = Differentiable.apply(points, run) if is_tracked else run(points.detach(), want)
+        return results[0] if single else results
+
+    def _run_for(self, dtype: torch.dtype, device: torch.device) -> Run:
+        if (dtype, device) not in self._runs:
+            require_type(dtype, device)
+            on_arrays = self._on_arrays(np.dtype(np.float32 if dtype == torch.float32 else np.float64))
+            if is_served_by_numpy(device):
+                self._runs[dtype, device] = functools.partial(_run_in_numpy, on_arrays)
+            else:
+                self._runs[dtype, device] = DeviceEvaluator(on_arrays.stages, on_arrays.index, dtype, device).run
+        return self._runs[dtype, device]
+
+
+def is_served_by_numpy(device: torch.device) -> bool:
+    return bool(device.type == "cpu")
+
+
+def require_type(dtype: torch.dtype, device: torch.device) -> None:
+    """Refuse to compute in a type that the device lacks."""
+    if device.type == "mps" and dtype == torch.float64:
+        raise Error(
+            "this call needs float64, which MPS lacks. "
+            'Use f.astype("float32") with float32 points, or move the points to the CPU with X.cpu()'
+        )
+
+
+def _run_in_numpy(on_arrays: OnArrays, X: torch.Tensor, want: Want) -> torch.Tensor:
     """For a tensor on the CPU. It shares its memory with an array, so nothing is copied."""
-    return torch.from_numpy(run(X.numpy(), want))
-
-
-def run_on_device(evaluator: DeviceEvaluator, X: torch.Tensor, want: Want) -> torch.Tensor:
-    if want.gradient:
-        return evaluator.gradient(X)
-    if want.winner:
-        return evaluator.winner(X)
-    return evaluator.value(X)
+    return torch.from_numpy(as_result(on_arrays.run(X.numpy(), want), single=False))
 
 
 class _Context(Protocol):
@@ -99,6 +162,8 @@ class Differentiable(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: _Context, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
         (X,) = context.saved_tensors
+        if upstream.dim() == 1:  # The gradient of one output is no larger than X.
+            return upstream[:, None] * context.run(X.detach(), GRADIENT), None
         slopes_per_point = X.shape[1] * upstream.shape[1]
         result = torch.empty_like(X)
         for rows in batches(len(X), BATCH_SLOPES // slopes_per_point):

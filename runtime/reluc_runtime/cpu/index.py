@@ -57,24 +57,30 @@ class Index:
 
     def prepare(self, X: Array) -> bool:
         """Count these points towards the index, and say whether to look them up in it."""
-        if self.complete and self.lost <= self.spent:
-            return self.useful
-        if self._lock.acquire(blocking=False):  # While one thread works on the index, the others use it as it is.
-            try:
-                self._improve(X)
-            finally:
-                self._lock.release()
+        if not self.complete or self.lost > self.spent:
+            self._improve(X, len(X))
         return self.useful
 
-    def _improve(self, X: Array) -> None:
-        earnings = len(X) * self.scan_cost
-        self.earned += earnings
-        is_misplaced = self.lost > max(self.spent, SAMPLE * self.scan_cost)
-        if len(X) >= LEAST_POINTS and (is_misplaced or not self.grids):
-            lo, hi = _box_around(X)
-            self.build(lo, hi, earned=earnings + self.lost)
-        elif self.grids:
-            self._refine()
+    def review(self, sample: Array, points: float) -> None:
+        """Count points that a GPU served, and that are known only by a sample. They earn what so many would here."""
+        if self.grids and _have_moved(sample, len(sample), self.grids[0]):
+            self.lost += points * self.scan_cost
+        self._improve(sample, points)
+
+    def _improve(self, X: Array, points: float) -> None:
+        if not self._lock.acquire(blocking=False):  # While one thread works on the index, the others use it as it is.
+            return
+        try:
+            earnings = points * self.scan_cost
+            self.earned += earnings
+            is_misplaced = self.lost > max(self.spent, SAMPLE * self.scan_cost)
+            if len(X) >= LEAST_POINTS and (is_misplaced or not self.grids):
+                lo, hi = _box_around(X)
+                self.build(lo, hi, earned=earnings + self.lost)
+            elif self.grids:
+                self._refine()
+        finally:
+            self._lock.release()
 
     def build(self, lo: Array, hi: Array, earned: float = np.inf) -> None:
         """Start again on this box."""

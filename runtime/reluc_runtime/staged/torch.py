@@ -1,19 +1,17 @@
-"""Evaluating a plan on torch tensors, on the device where they are."""
+"""The stages' operations in torch."""
 
-import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
-from reluc_runtime.staged.ops import Result, Want
-from reluc_runtime.staged.stages import Stages
 
-BATCH_VALUES = 1 << 26  # The most numbers to hold at once.
 DENSE_SHARE = 16  # A dense product is quicker while at least one weight in so many is nonzero.
+
+Multiplier: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
 class TorchOps:
@@ -23,6 +21,7 @@ class TorchOps:
         self.dtype = dtype
         self.device = device
         self._constants: dict[int, torch.Tensor] = {}
+        self._products: dict[int, Multiplier] = {}
 
     def constant(self, array: Array) -> torch.Tensor:
         if id(array) not in self._constants:
@@ -38,12 +37,31 @@ class TorchOps:
         return torch.addmm(matrix[-1], X, matrix[:-1])
 
     def product(self, weights: sparse.csr_array, values: torch.Tensor) -> torch.Tensor:
-        if id(weights) not in self._constants:
-            self._constants[id(weights)] = _as_tensor(weights).to(self.device, self.dtype)
-        matrix = self._constants[id(weights)]
-        if weights.shape == (1, 1) and not matrix.is_sparse:  # As in every min. Scaling is quicker than a product.
-            return matrix * values
-        return matrix @ values
+        if id(weights) not in self._products:
+            self._products[id(weights)] = self._multiplier(weights)
+        return self._products[id(weights)](values)
+
+    def _multiplier(self, weights: sparse.csr_array) -> Multiplier:
+        """The quickest way to multiply by these weights."""
+        rows, columns = weights.shape
+        if (np.diff(weights.indptr) == 1).all():  # As in every min, each row only scales one source.
+            scales = self._floats(weights.data[:, None])
+            if np.array_equal(weights.indices, np.arange(columns)):
+                return scales.mul
+            sources = torch.tensor(weights.indices, dtype=torch.int64, device=self.device)
+            return lambda values: values[sources].mul_(scales)
+        if rows * columns <= DENSE_SHARE * weights.nnz:
+            return self._floats(weights.toarray()).matmul
+        return self._sparse(weights).matmul
+
+    def _floats(self, array: Array) -> torch.Tensor:
+        return torch.tensor(array, dtype=self.dtype, device=self.device)
+
+    def _sparse(self, weights: sparse.csr_array) -> torch.Tensor:
+        entries = weights.tocoo()
+        places = torch.tensor(np.array(entries.coords))
+        matrix = torch.sparse_coo_tensor(places, torch.tensor(entries.data), weights.shape, check_invariants=True)
+        return matrix.coalesce().to(self.device, self.dtype)  # Or every product would sort the entries again.
 
     def take(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return values[rows]
@@ -82,78 +100,13 @@ class TorchOps:
         return torch.where(condition, if_true, if_false)
 
 
-def _as_tensor(weights: sparse.csr_array) -> torch.Tensor:
-    """The weights as a dense or a sparse tensor, whichever multiplies quicker."""
-    rows, columns = weights.shape
-    if rows * columns <= DENSE_SHARE * weights.nnz:
-        return torch.tensor(weights.toarray())
-    entries = weights.tocoo()
-    places = torch.tensor(np.array(entries.coords))
-    return torch.sparse_coo_tensor(places, torch.tensor(entries.data), weights.shape, check_invariants=True)
+class SparseTorchOps(TorchOps):
+    """For points with an infinite input. A dense product makes NaN of 0 * inf; a sparse one skips the weight 0."""
 
+    def table(self, X: torch.Tensor, weights: Array) -> torch.Tensor:
+        if id(weights) not in self._products:
+            self._products[id(weights)] = self._multiplier(sparse.csr_array(weights[:-1].T))
+        return self._products[id(weights)](X.T).T + self.constant(weights)[-1]
 
-class DeviceEvaluator:
-    """A plan in one type on one device. Its methods take (n, inputs) points, as those of the CPU's `Evaluator` do."""
-
-    def __init__(self, stages: Stages, dtype: torch.dtype, device: torch.device) -> None:
-        self.stages = stages
-        self.plan = stages.plan
-        self.ops = TorchOps(dtype, device)
-        self.uses_triton = device.type == "cuda" and importlib.util.find_spec("triton") is not None
-
-    def value(self, X: torch.Tensor) -> torch.Tensor:
-        """As (n, outputs)."""
-        want = Want()
-        values = X.new_empty((len(X), len(self.plan.outputs)))
-        for rows in self._batches(len(X), want):
-            values[rows] = self._run(X[rows], want).value.transpose(0, 1)
-        return values.masked_fill_(_has_nan(X)[:, None], torch.nan)
-
-    def winner(self, X: torch.Tensor) -> torch.Tensor:
-        """As (n, outputs), with -1 for a point that holds a NaN."""
-        want = Want(winner=True)
-        winners = X.new_empty((len(X), len(self.plan.outputs)), dtype=torch.int64)
-        for rows in self._batches(len(X), want):
-            winners[rows] = self._run(X[rows], want).winner.transpose(0, 1)
-        return winners.masked_fill_(_has_nan(X)[:, None], -1)
-
-    def gradient(self, X: torch.Tensor) -> torch.Tensor:
-        """As (n, outputs, inputs). At a tie it is the winner's, if there is one."""
-        want = Want(winner=self.plan.no_winner is None, gradient=True)
-        gradients = X.new_empty((len(X), len(self.plan.outputs), self.plan.inputs))
-        for rows in self._batches(len(X), want):
-            gradients[rows] = self._run(X[rows], want).gradient.transpose(0, 1)
-        return gradients.masked_fill_(_has_nan(X)[:, None, None], torch.nan)
-
-    def _has_kernel(self, want: Want) -> bool:
-        """Whether Triton computes the head. Its kernel does everything but the gradient of a log-sum-exp."""
-        head = self.plan.head
-        return self.uses_triton and head.groups > 0 and (head.tau is None or not want.gradient)
-
-    def _batches(self, count: int, want: Want) -> Iterator[slice]:
-        size = self.stages.size(want)
-        if not self._has_kernel(want):
-            size += len(self.plan.head.b)  # Without the kernel, the value of every piece is stored.
-        return batches(count, BATCH_VALUES // size)
-
-    def _run(self, X: torch.Tensor, want: Want) -> Result[torch.Tensor]:
-        head = self._head_by_kernel(X, want) if self._has_kernel(want) else self.stages.head(self.ops, X, want)
-        return self.stages.run(self.ops, X, want, head)
-
-    def _head_by_kernel(self, X: torch.Tensor, want: Want) -> Result[torch.Tensor]:
-        from reluc_runtime.gpu import scan  # It loads Triton.
-
-        head = self.plan.head
-        return scan(
-            X,
-            A=self.ops.constant(head.A),
-            b=self.ops.constant(head.b),
-            offsets=self.ops.constant(head.offsets),
-            tau=None if head.tau is None else self.ops.constant(head.tau),
-            winner=not want.only_values,
-        )
-
-
-def _has_nan(X: torch.Tensor) -> torch.Tensor:
-    """Which points hold a NaN. The results may not show it, since an output need not use every input."""
-    return X.isnan().any(dim=1)
+    def _multiplier(self, weights: sparse.csr_array) -> Multiplier:
+        return self._sparse(weights).matmul
