@@ -92,6 +92,11 @@ class TensorRunner:
         self._runs: dict[tuple[torch.dtype, torch.device], Run] = {}
 
     def run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
+        if torch.compiler.is_dynamo_compiling():  # It cannot follow the kernels, nor the building of their tables.
+            return torch.compiler.disable(self._run)(X, want)
+        return self._run(X, want)
+
+    def _run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
         # On a GPU, a few points take less time than the steps below. So a tensor that is ready skips them.
         run = self._runs.get((X.dtype, X.device))
         is_batch = X.dim() == 2 and X.shape[1] == self.inputs

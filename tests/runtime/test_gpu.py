@@ -211,6 +211,14 @@ def test_layouts_of_points_and_autograd(way, rng):
     assert_array_equal(points.grad.cpu(), 3 * f.gradient(X))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")
+def test_a_compiled_function_may_call_an_envelope(kernels):
+    f = reluc.parse("max(x, y, 1)")
+    f([0, 0])  # Torch's compiler cannot follow the making of a plan.
+    doubled = torch.compile(lambda X: 2 * f(X), backend="eager")
+    assert on_device(doubled, np.array([[2.0, 3.0], [0.0, 0.0]])).tolist() == [6, 2]
+
+
 def test_stored_products_come_in_batches(way, rng, monkeypatch):
     monkeypatch.setattr(in_torch, "BATCH_VALUES", 100)
     A, b, X = integers(rng, "float32", 20, 130, 11)

@@ -40,8 +40,8 @@ def compiled_by(call, on_card):
     kernels = []
 
     def only_compile(launcher, programs, *arguments):
-        options = {"num_warps": launcher.setup.warps, "num_stages": launcher.setup.stages}
-        kernels.append(launcher._kernel.run(*arguments, *launcher._fixed, grid=(programs,), warmup=True, **options))
+        arguments += launcher._fixed
+        kernels.append(launcher._kernel.run(*arguments, grid=(programs,), warmup=True, **launcher.options))
 
     tensors.is_served_by_numpy = lambda device: False
     card.card_for_kernels = lambda device: on_card

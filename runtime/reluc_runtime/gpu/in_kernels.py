@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.index import Index
 from reluc_runtime.gpu import in_torch, kernels, tables
 from reluc_runtime.gpu.index import DeviceIndex
@@ -40,15 +39,15 @@ def split_into_parts(job: Job, is_float32: bool, card: Card) -> list[Part]:
     small_tile = for_bundles(tile, head.groups)
     is_small = tables.which_to_bundle(sizes, tile.pieces, small_tile.pieces)
     if job.is_nested:
-        least = tables.cost_bundled(sizes[is_small], small_tile.pieces)
-        least += tables.cost_in_turn(sizes[~is_small], tile.pieces)
-        if tables.cost_bundled(sizes, small_tile.pieces) > MOST_WASTE * least:
+        least = tables.cost_of_split(sizes, is_small, tile.pieces, small_tile.pieces)
+        is_wasteful = tables.cost_bundled(sizes, small_tile.pieces) > MOST_WASTE * least
+        if is_wasteful or sizes.max() > tables.LONGEST_BUNDLED:
             return []
     if job.is_whole:
         is_small = np.full(head.groups, job.is_nested)
 
-    small: Array = np.flatnonzero(is_small)
-    large: Array = np.flatnonzero(~is_small)
+    small = np.flatnonzero(is_small)
+    large = np.flatnonzero(~is_small)
     parts = []
     if len(small):
         parts.append(Part(small_tile, tables.bundled(head.offsets, small, small_tile.pieces), is_bundled=True))

@@ -41,6 +41,8 @@ class Launcher:
 
     def __init__(self, kernel: triton.JITFunction, fixed: Sequence[Argument], setup: Setup) -> None:
         self.setup = setup
+        # Without fusion, a multiply-add is two instructions. Triton is changing its default.
+        self.options = {"num_warps": setup.warps, "num_stages": setup.stages, "enable_fp_fusion": True}
         self._kernel = kernel
         self._fixed = tuple(_as_argument(item) for item in (*fixed, setup))
         # Triton checks a tensor with the driver, and takes an address on trust.
@@ -56,8 +58,7 @@ class Launcher:
             compiled[programs, 1, 1](first, *others, *self._addresses)
 
     def _compile_and_launch(self, programs: int, *arguments: Argument) -> CompiledKernel | None:
-        options = {"num_warps": self.setup.warps, "num_stages": self.setup.stages}
         try:
-            return self._kernel[(programs,)](*arguments, *self._fixed, **options)
+            return self._kernel[(programs,)](*arguments, *self._fixed, **self.options)
         except Exception as error:  # Triton runs a C compiler, an assembler and the driver, and each fails its own way.
             raise CannotLaunchError(error) from error

@@ -24,6 +24,7 @@ from reluc_runtime.plan import Head
 PADDING = -1
 ALIGNMENT = 16  # Triton fetches several numbers at once from a table whose length is a multiple of it.
 STARTING_COST = 64  # What a program spends before and after its pieces, in pieces.
+LONGEST_BUNDLED = 256  # A bundle is never cut into segments, so few points would wait for a longer one.
 
 # Adding the first to the bits of a float32, and keeping those of the second, rounds it to TF32's 10 bits of fraction.
 TF32_HALF = 1 << 12
@@ -68,14 +69,16 @@ def cost_bundled(sizes: Array, width: int) -> int:
     return int(width * sizes[last_columns].sum()) + STARTING_COST * bool(len(sizes))
 
 
+def cost_of_split(sizes: Array, is_small: Array, width_in_turn: int, width_bundled: int) -> int:
+    """The same with the small groups in bundles, and the others in turn."""
+    return cost_bundled(sizes[is_small], width_bundled) + cost_in_turn(sizes[~is_small], width_in_turn)
+
+
 def which_to_bundle(sizes: Array, width_in_turn: int, width_bundled: int) -> Array:
     """The groups up to whichever size makes the least work."""
-
-    def cost(is_small: Array) -> int:
-        return cost_bundled(sizes[is_small], width_bundled) + cost_in_turn(sizes[~is_small], width_in_turn)
-
-    limits = [0] + [1 << power for power in range(int(sizes.max()).bit_length() + 1)]
-    return min((sizes <= limit for limit in limits), key=cost)
+    limits = [0] + [1 << power for power in range(LONGEST_BUNDLED.bit_length())]
+    splits = [sizes <= limit for limit in limits]
+    return min(splits, key=lambda is_small: cost_of_split(sizes, is_small, width_in_turn, width_bundled))
 
 
 def _rounded_up(sizes: Array, width: int) -> Array:

@@ -23,7 +23,7 @@ Way: TypeAlias = Literal["fma", "split", "tf32x3", "dot", "stored"]
 
 LEAST_DOT = 16  # The shortest side of a product on the tensor cores.
 LARGEST_TO_SPLIT = 2.0**127  # Rounding a larger float32 to TF32 may give infinity.
-FLOAT64_TENSOR_CORES = ((8, 0), (9, 0), (10, 0))  # The compute capabilities that have them.
+FLOAT64_TENSOR_CORES = ((8, 0), (9, 0))  # The compute capabilities on which Triton uses them.
 
 ENOUGH_PROGRAMS = 512  # Fewer leave much of a large card idle.
 STORED_ENTRIES = 2048  # In a tile that is read from memory.
@@ -124,15 +124,22 @@ def for_bundles(tile: Tile, groups: int) -> Tile:
     return replace(tile, points=64, pieces=pieces, warps=4)
 
 
-def count_segments(tile: Tile, steps: int, programs: int) -> int:
-    """Into how many parts to cut a run of `steps` tiles, where there would otherwise be so many programs.
-
-    Joining the parts takes another launch, which a short run does not repay.
-    """
-    least_steps = 8 if tile.way == "fma" else 2  # An `fma` tile has few pieces.
-    if steps <= 4 * least_steps:
+def count_segments(setup: Setup, steps: int, programs: int) -> int:
+    """Into how many parts to cut a run of `steps` tiles, where there would otherwise be so many programs."""
+    short_run = _steps_in_a_launch(setup)
+    if steps <= short_run:  # Joining the parts takes another launch, which it would not repay.
         return 1
-    return max(1, min(ENOUGH_PROGRAMS // programs, steps // least_steps))
+    shortest_segment = max(1, short_run // 4)
+    return max(1, min(ENOUGH_PROGRAMS // programs, steps // shortest_segment))
+
+
+def _steps_in_a_launch(setup: Setup) -> int:
+    """About how many tiles one program gets through in the time that the host takes to launch a kernel."""
+    if setup.way == "fma":
+        return 16
+    if setup.way == "stored":
+        return 8
+    return 128 // setup.padded_inputs
 
 
 def _power_of_two(count: int) -> int:
