@@ -13,6 +13,7 @@ from reluc.lower.trees import Trees
 from reluc.report import Report, describe
 from reluc.source import Source
 from reluc_models.envelope import Envelope
+from reluc_models.ir.program import Program
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed, ensure
@@ -48,6 +49,7 @@ class Network:
     """
 
     source: Source
+    program: Program  # What was paired into the trees.
     trees: Trees
     matrices: list[sparse.csr_array]  # Each is over (1, the layer before), so its column 0 is its bias.
     unit_bound: int

@@ -12,9 +12,10 @@ from reluc.backends.fast import fast_form
 from reluc.backends.relu import relu_form
 from reluc.backends.writing import write_checked
 from reluc.checks.bounds import depth_bound, unit_bound
+from reluc.checks.contents import Contents
 from reluc.checks.networks import require_accurate, require_within_bounds
 from reluc.lower.layers import assemble
-from reluc.lower.pair import pair
+from reluc.lower.pair import pair, pair_by_halving
 from reluc.lower.schedule import schedule
 from reluc.lower.search import fewest_units
 from reluc.network import Network
@@ -69,7 +70,7 @@ def compile(
         def lower(spare: int | None) -> Network:
             trees = pair(program, box, optimize, spare)
             layers = assemble(schedule(trees, optimize), box, optimize)
-            return Network(source, trees, layers, most_units, most_layers, optimize, is_shallow)
+            return Network(source, program, trees, layers, most_units, most_layers, optimize, is_shallow)
 
         net = fewest_units(lower, spare)
         require_within_bounds(net)
@@ -156,13 +157,21 @@ def export(
             raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
         source = f.source if isinstance(f, Network) else Source.of(f, domain, prune)
         graph = fast_form(source, precision, target, Want(winner, gradient))
-        return write_checked(graph, path, source, _of_file(describe(source), form, graph), tolerance)
+        return write_checked(
+            graph, path, source, _of_file(describe(source), form, graph), tolerance, Contents(simplify(source.program))
+        )
 
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth)
-    graph = relu_form(net.trees, precision, net.source.guard) if form == "relu" else dense_form(net, precision)
-    return write_checked(graph, path, net.source, _of_file(net.report(), form, graph), tolerance, net)
+    if form == "relu":
+        trees = pair_by_halving(net.program, net.domain) if net.optimize else net.trees
+        graph = relu_form(trees, precision, net.source.guard)
+        contents = Contents(trees.program, trees, net.is_shallow)
+    else:
+        graph = dense_form(net, precision)
+        contents = Contents(net.trees.program, net.trees, net.is_shallow, layers=net)
+    return write_checked(graph, path, net.source, _of_file(net.report(), form, graph), tolerance, contents)
 
 
 def _of_file(report: Report, form: Form, graph: Graph) -> Report:

@@ -13,7 +13,7 @@ import reluc
 from reluc.backends import writing
 from support.cases import random_pieces
 
-LINEAR = {"MatMul", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Transpose"}
+LINEAR = {"Gemm", "MatMul", "Reshape", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Transpose"}
 
 
 @pytest.fixture

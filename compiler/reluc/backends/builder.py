@@ -1,7 +1,7 @@
 """Building an ONNX graph, node by node. Every form is written with this, and writing.py makes a file of it.
 
 >>> graph = Graph(inputs=2, precision="float32")
->>> hidden = graph.op("Relu", graph.x @ graph.constant([[1.0], [-1.0]]))
+>>> hidden = (graph.x @ graph.constant([[1.0], [-1.0]])).relu()
 >>> graph.add_output(Output("y", (1,), graph.dtype), hidden + graph.constant(3.0))
 >>> for node in graph.nodes:
 ...     print(f"{node.output[0]} = {node.op_type}({', '.join(node.input)})")
@@ -23,7 +23,9 @@ from scipy import sparse
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, Numbers, Precision
 
+INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
+FEW_INPUTS = 16  # Up to so many, a product costs little more than writing its result.
 
 Attribute: TypeAlias = int | float | Sequence[int] | onnx.TensorProto | onnx.GraphProto
 DenseOrSparse = TypeVar("DenseOrSparse", Array, sparse.csr_array)
@@ -67,6 +69,9 @@ class Tensor:
 
     def __neg__(self) -> "Tensor":
         return self.graph.op("Neg", self)
+
+    def relu(self) -> "Tensor":
+        return self.graph.op("Relu", self)
 
     def reshape(self, shape: tuple[int, ...]) -> "Tensor":
         return self.graph.op("Reshape", self, self.graph.integers(shape))
@@ -163,6 +168,19 @@ class Graph:
     def op(self, operator: str, *inputs: Tensor, **attributes: Attribute) -> Tensor:
         """Add a node with one output."""
         return self.node(operator, inputs, 1, **attributes)[0]
+
+    def affine(self, left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
+        """`left @ right + plus`, for matrices. tract has no Gemm in float64, and onnxruntime makes one by itself."""
+        if self.precision == "float32":
+            return self.op("Gemm", left, right, *([] if plus is None else [plus]))
+        return left @ right if plus is None else left @ right + plus
+
+    def product(self, matrix: Array, columns: Tensor, plus: Tensor | None = None) -> Tensor:
+        """`matrix @ columns + plus`, for a constant matrix."""
+        if self.precision == "float32" and matrix.shape[1] <= FEW_INPUTS < len(matrix):
+            # For one point, a runtime reads such short rows more quickly if they are stored as columns.
+            return self.op("Gemm", self.constant(matrix.T), columns, *([] if plus is None else [plus]), transA=1)
+        return self.affine(self.constant(matrix), columns, plus)
 
     def subgraph(
         self, inputs: Sequence[onnx.ValueInfoProto], build: Callable[[], Sequence[Tensor]], outputs: Sequence[Output]

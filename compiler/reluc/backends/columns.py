@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from reluc.backends.builder import Tensor
+from reluc.backends.builder import INT32, Tensor
 from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
 from reluc_runtime.staged.routing import is_every_row
@@ -22,7 +22,7 @@ def gather(tensor: Tensor, size: int, chosen: Array, axis: int = 0) -> Tensor:
     graph.note_width(len(chosen))
     if is_every_row(chosen, size):
         return tensor
-    return graph.op("Gather", tensor, graph.integers(chosen), axis=axis)
+    return graph.op("Gather", tensor, graph.integers(chosen, INT32), axis=axis)
 
 
 def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Tensor:
@@ -39,38 +39,40 @@ def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Ten
     return gather(in_order_of_kind, len(kind), order.argsort(), axis)
 
 
-def product(weights: sparse.csr_array, tensor: Tensor) -> Tensor:
-    """`weights @ tensor`. ONNX has no sparse product, yet the size of this follows the number of nonzero weights."""
+def product(weights: sparse.csr_array, tensor: Tensor, plus: Tensor | None = None) -> Tensor:
+    """`weights @ tensor + plus`. ONNX has no sparse product, yet the size of this follows the nonzero weights."""
     graph = tensor.graph
     rows, columns = weights.shape
-    terms = np.diff(weights.indptr)  # In each row.
     graph.note_width(rows)
-    is_dense = rows * columns <= DENSE_SHARE * (weights.nnz + rows)
-    if is_dense and terms.max() > 1:
-        return graph.constant(weights.toarray()) @ tensor
-    size_class = ceil_log2(terms.clip(1))
-    return by_kind(size_class, lambda positions: _product_by_gathering(weights[positions], tensor))
+    is_scaling = rows == columns and (np.diff(weights.indptr) == 1).all() and is_every_row(weights.indices, columns)
+    if rows * columns <= DENSE_SHARE * (weights.nnz + rows) and not is_scaling:
+        return graph.product(weights.toarray(), tensor, plus)
+    size_class = ceil_log2(np.diff(weights.indptr).clip(1))
+    result = by_kind(size_class, lambda positions: _product_by_gathering(weights[positions], tensor))
+    return result if plus is None else result + plus
 
 
 def _product_by_gathering(weights: sparse.csr_array, tensor: Tensor) -> Tensor:
-    """The product for rows of about equal length, each padded with zeros to a power of 2.
+    """The product for rows of about equal length, each padded with zeros to the longest.
 
-    The terms are laid out as every row's first, then every row's second, and so on. So adding the two halves of the
-    tensor halves the terms of each row. For the rows a and b:
+    The terms are laid out as every row's first, then every row's second, and so on. So a product with a row of ones
+    adds them up. For the rows a and b:
 
-        a0 b0 a1 b1 a2 b2 a3 b3   ->   a0+a2 b0+b2 a1+a3 b1+b3   ->   a b
+        a0 b0
+        a1 b1   ->   a b
+        a2 b2
     """
+    graph = tensor.graph
     rows, columns = weights.shape
-    halvings = int(ceil_log2(np.diff(weights.indptr).clip(1).max()))
-    entries, is_real = padded(weights.indptr, np.arange(rows), length=2**halvings)
+    length = int(np.diff(weights.indptr).clip(1).max())
+    entries, is_real = padded(weights.indptr, np.arange(rows), length)
 
     # Padding is one more entry, after the real ones: 0 times the first value.
     entries = np.where(is_real, entries, weights.nnz).ravel()
     sources = np.append(weights.indices, 0)[entries]
     coefficients = np.append(weights.data, 0.0)[entries]
 
-    terms = gather(tensor, columns, sources) * tensor.graph.constant(coefficients[:, None])
-    for _ in range(halvings):
-        first, second = terms.halves(axis=0)
-        terms = first + second
-    return terms
+    terms = gather(tensor, columns, sources) * graph.constant(coefficients[:, None])
+    if length == 1:
+        return terms
+    return graph.product(np.ones((1, length)), terms.reshape((length, -1))).reshape((rows, -1))

@@ -29,7 +29,7 @@ def dense_form(net: Network, precision: Precision) -> Graph:
     *hidden_layers, output_layer = net.layers
     values = graph.x
     for weights, bias in hidden_layers:
-        values = graph.op("Relu", _affine(values, weights, bias))
+        values = _affine(values, weights, bias).relu()
     y = _affine(values, *output_layer)
     graph.add_output(Output("y", (net.envelope.size,), graph.dtype), y)
     return graph

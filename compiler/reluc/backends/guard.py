@@ -31,10 +31,10 @@ def guarded_by_overflow(y: Tensor, domain: Box, evaluate: Callable[[sparse.csr_a
     sides = _side_rows(accepted(domain, graph.dtype), graph.dtype)
     huge = 2.0 ** (np.finfo(graph.dtype).maxexp - 1)
     with graph.naming(GUARD_PREFIX):
-        excess = graph.op("Relu", evaluate(sides))
+        excess = evaluate(sides).relu()
         total = graph.constant(np.full((1, sides.shape[0]), huge)) @ excess
-        zero_or_inf = graph.op("Relu", total) * graph.constant(huge)
-        zero_or_nan = zero_or_inf - graph.op("Relu", zero_or_inf)
+        zero_or_inf = total.relu() * graph.constant(huge)
+        zero_or_nan = zero_or_inf - zero_or_inf.relu()
     with graph.naming(GUARDED_PREFIX):
         return zero_or_nan + y
 

@@ -1,206 +1,175 @@
 """The `relu` form: the trees as they are, with skip connections, in linear operators and Relu.
 
-Each comparison is `v + Relu(u - v)`. One tensor holds many values, so a few nodes make many comparisons.
+Each comparison is `v + Relu(u - v)`. A tensor holds many values, as [values, N], so a few nodes make many comparisons.
 
-A tree is written from the root down. To get some comparisons we get their operands, which are mostly comparisons too,
-and so on down to the pieces. So most values are computed *on demand*, in just the order in which their user needs
-them, and nothing has to be gathered. The other values are *stored*: each is computed once, in a tensor with the rest
-of its step, and gathered from there.
+The trees are written level by level: first the level's comparisons, and then the sums of those. Only their lowest
+levels go another way. Those are so wide that their values would not stay in the cache. So they are written from the
+top down, with all the u before any v. The pieces then come in *slabs*, and the runtime finishes one before it starts
+the next. With two such levels there are two slabs, each of two products:
 
-Near the root, u and v are computed as one tensor and then split, which keeps the nodes few. But no such tensor grows
-past `slab` values: from there down, u and v are computed apart. So the pieces come in *slabs* of about that width, and
-the runtime finishes one slab while it is in the cache.
+    slab(a, b) = b(x) + Relu((a - b)(x))          for two tables of pieces, a and b
+    result     = slab(c, d) + Relu(slab(a, b) - slab(c, d))
 """
 
-import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from reluc.backends.builder import Graph, Output, Tensor
-from reluc.backends.columns import by_kind, gather, product
+from reluc.backends.builder import FEW_INPUTS, Graph, Output, Tensor
+from reluc.backends.columns import DENSE_SHARE, by_kind, gather, product
 from reluc.backends.guard import guarded_by_overflow
+from reluc.backends.leaves import PointsFirst, ValuesFirst
+from reluc.backends.store import Store
 from reluc.lower.trees import Trees, operands
 from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
+from reluc_runtime.base.ragged import runs
 from reluc_runtime.base.types import Array, Precision
-from reluc_runtime.staged.routing import NOWHERE, Locations
 
-SLABS = 32  # About how many slabs the pieces are cut into.
-MANY_INPUTS = 16  # With so many, the widest part of the trees is quicker with the points first.
-MOST_NESTED = 32  # Comparisons that are computed on demand, one inside another. It bounds the recursion here.
+# Narrower slabs are quicker on large batches. But they take more nodes, and on one point the nodes take the time.
+MOST_SLAB_LEVELS = 4
+MOST_PIECES_PER_TREE = 12  # On average, over the trees of the slabs' last level.
+LEAST_SLAB_WIDTH = 6  # Each slab reads x again, so it must also be half as wide as x.
+MOST_PICKED = 32  # Among so few values, a product that picks the operands is quicker than gathering them.
 
-# The kinds of value that are not stored. The kind of a stored value is the number of its tensor, from 0 up.
-COMPARISON = -2
-SUM = -1
+
+class _Round(NamedTuple):
+    """Comparisons, or sums, that need only earlier rounds."""
+
+    values: Array
+    sources: Array  # The values that they read from tensors.
 
 
 def relu_form(trees: Trees, precision: Precision, guard: Box | None) -> Graph:
     """The graph of some trees. If there is a `guard`, it gives NaN outside that."""
     program = trees.program
     graph = Graph(program.inputs, precision)
-    writer = _writer(graph, program)
-    is_stored = _stored_values(trees)
-    for step in program.steps:
-        values = step.values.start + is_stored[step.values].nonzero()[0]
-        if len(values):
-            writer.store(values)
-    y = writer.fetch(program.outputs)
+    leaves = ValuesFirst(graph.x)
+    pieces_below = _pieces_in_slabs(trees)
+    rounds = _rounds(trees, np.flatnonzero(pieces_below == 0))
+    store = Store(program.size, reads=[*(round_.sources for round_ in rounds), program.outputs])
+
+    # With the largest trees first, each slab has its comparisons before its lone pieces, and nothing is reordered.
+    roots = np.flatnonzero(store.is_read & (pieces_below > 0))
+    roots = roots[np.argsort(-pieces_below[roots], kind="stable")]
+    if _is_quicker_with_points_first(program, pieces_below):
+        store.add(roots, _in_slabs(program, roots, PointsFirst(graph.x)).transpose())
+    else:
+        store.add(roots, _in_slabs(program, roots, leaves))
+    for values, _ in rounds:
+        is_max = program.is_max[values[0]]
+        store.add(values, _comparisons(program, values, store) if is_max else _sums(program, values, store, leaves))
+
+    y = gather(*store.next_read())
     if guard is not None:
-        y = guarded_by_overflow(y, guard, writer.layout.leaves)
+        y = guarded_by_overflow(y, guard, leaves.evaluate)
         graph.is_guarded = True
-    graph.add_output(Output("y", (len(program.outputs),), graph.dtype), y.transpose())
+    outputs = len(program.outputs)
+    graph.add_output(Output("y", (outputs,), graph.dtype), y.reshape((-1, 1)) if outputs == 1 else y.transpose())
     return graph
 
 
-def _stored_values(trees: Trees) -> Array:
-    """Which values are stored. The others are constants, or are used by one comparison and by nothing else."""
-    program = trees.program
-    is_shared = (program.uses != 1) & ~program.is_constant
-    ends_nesting = program.is_max & (trees.level % MOST_NESTED == 0)
-    is_stored = is_shared | ends_nesting
-    is_stored[program.links.source[~program.is_member]] = True  # The terms of sums.
-    is_stored[program.outputs] = True
-    return is_stored
+def _pieces_in_slabs(trees: Trees) -> Array:
+    """For each value that the slabs compute, the pieces in its tree; and 0 for any other value.
 
-
-def _writer(graph: Graph, program: Program) -> "_Writer":
-    """Choose the width of a slab, and whether the widest part of the trees has the points first."""
-    pieces = int(program.is_piece.sum())
-    slab = max(1, pieces // SLABS)
-    slopes_are_dense = 2 * program.leaf.nnz > pieces * program.inputs
-    if program.inputs < MANY_INPUTS or not slopes_are_dense:
-        return _Writer(program, _ValuesFirst(graph), slab)
-    slab = max(slab, MANY_INPUTS)
-    return _Writer(program, _ValuesFirst(graph), slab, wide_writer=_Writer(program, _PointsFirst(graph), slab))
-
-
-@dataclass(eq=False)
-class _ValuesFirst:
-    """The usual layout of a tensor, [values, N]; see columns.py."""
-
-    graph: Graph
-    axis = 0  # The one that the values lie along.
-
-    @functools.cached_property
-    def one_and_x(self) -> Tensor:
-        """(1, x), so that one product adds the bias too. The ones are 0 * x[0] + 1, which takes no other operator."""
-        graph = self.graph
-        x = graph.x.transpose()
-        zeros = gather(x, graph.inputs, np.array([0])) * graph.constant([[0.0]])
-        return graph.op("Concat", zeros + graph.constant([[1.0]]), x, axis=0)
-
-    def leaves(self, leaf: sparse.csr_array) -> Tensor:
-        """The values of some rows over (1, x)."""
-        return product(leaf, self.one_and_x)
-
-    def constants(self, values: Array) -> Tensor:
-        """One number for each value, to add at every point."""
-        return self.graph.constant(values[:, None])
-
-
-@dataclass(eq=False)
-class _PointsFirst:
-    """The layout [N, values], with the same methods, for wide trees of pieces in many inputs.
-
-    There, transposing x would cost more than transposing the trees' results.
+    Those are the pieces, and the comparisons of such values at the levels that are wide enough.
     """
-
-    graph: Graph
-    axis = 1
-
-    @functools.cached_property
-    def one_and_x(self) -> Tensor:
-        graph = self.graph
-        zeros = graph.x @ graph.constant(np.zeros((graph.inputs, 1)))
-        return graph.op("Concat", zeros + graph.constant([[1.0]]), graph.x, axis=1)
-
-    def leaves(self, leaf: sparse.csr_array) -> Tensor:
-        self.graph.note_width(leaf.shape[0])
-        return self.one_and_x @ self.graph.constant(leaf.toarray().T)
-
-    def constants(self, values: Array) -> Tensor:
-        return self.graph.constant(values[None, :])
-
-
-class _Writer:
-    """Writes the nodes for a program's values. Its methods take an array of values, and return one tensor of them."""
-
-    def __init__(
-        self, program: Program, layout: _ValuesFirst | _PointsFirst, slab: int, wide_writer: "_Writer | None" = None
-    ) -> None:
-        self.program = program
-        self.graph = layout.graph
-        self.layout = layout
-        self.slab = slab
-        self.wide_writer = wide_writer  # If given, it takes over past the slab's width, with the points first.
-        self.stored: list[Tensor] = []
-        self.locations = Locations(program.size)  # Which of those tensors holds each value, and where.
-
-    def store(self, values: Array) -> None:
-        self.stored.append(self.fetch(values))
-        self.locations.add(values)
-
-    def fetch(self, values: Array) -> Tensor:
-        """Any values: gathered from where they are stored, or else computed here."""
-        kind = self.locations.array[values]
-        not_stored = kind == NOWHERE
-        kind[not_stored] = np.where(self.program.is_max[values[not_stored]], COMPARISON, SUM)
-
-        def build(positions: Array) -> Tensor:
-            return self._of_one_kind(kind[positions[0]], values[positions])
-
-        return by_kind(kind, build, self.layout.axis)
-
-    def _of_one_kind(self, kind: int, values: Array) -> Tensor:
-        if kind == COMPARISON:
-            return self._comparisons(values)
-        if kind == SUM:
-            return self._sums(values)
-        return gather(self.stored[kind], self.locations.sizes[kind], self.locations.row[values])
-
-    def _comparisons(self, values: Array) -> Tensor:
-        """`v + relu(u - v)` for each."""
-        program = self.program
-        fits_in_slab = 2 * len(values) <= self.slab  # All the u and the v together.
-        # The wide writer has the other layout, so it could not read a stored value.
-        if self.wide_writer is not None and not fits_in_slab and not self.stored:
-            return self.wide_writer.fetch(values).transpose()
-
+    program = trees.program
+    count = program.is_piece.astype(np.int64)
+    may_be_inside = program.is_piece | (program.uses == 1)  # A shared piece is worked out again, but no comparison.
+    least_width = max(LEAST_SLAB_WIDTH, program.inputs / 2, program.uses[program.is_piece].sum() / MOST_PIECES_PER_TREE)
+    for level in range(1, MOST_SLAB_LEVELS + 1):
+        values = np.flatnonzero(program.is_max & (trees.level == level))
         u, v = operands(program, values)
-        if program.is_constant[v].all():
-            # As in a network's own ReLUs. A constant v needs no tensor with a column for each point.
-            excess = self._relu(self._plus(self.fetch(u), -program.bias[v]))
-            return self._plus(excess, program.bias[v])
+        fits = (count[u] > 0) & (count[v] > 0) & may_be_inside[u] & may_be_inside[v]
+        if level > 1 and fits.sum() < least_width:
+            break
+        count[values[fits]] = count[u[fits]] + count[v[fits]]
+    return count
+
+
+def _is_quicker_with_points_first(program: Program, pieces_below: Array) -> bool:
+    """Whether the slabs should be [N, values]. Every node then shares its work among threads in the same way.
+
+    That layout has only dense products, and its result must be transposed. So the result should be narrow, or x wide.
+    """
+    pieces = program.is_piece
+    is_dense = pieces.sum() * program.inputs <= DENSE_SHARE / 2 * (1 + program.leaf_entries[pieces]).sum()
+    return bool(is_dense and (pieces_below.max() > 2 or program.inputs > FEW_INPUTS))
+
+
+def _in_slabs(program: Program, values: Array, leaves: ValuesFirst | PointsFirst) -> Tensor:
+    """Pieces, and trees of comparisons that have nothing but pieces below them."""
+
+    def of_one_kind(positions: Array) -> Tensor:
+        chosen = values[positions]
+        if program.is_piece[chosen[0]]:
+            return leaves.evaluate(program.leaf[chosen])
+        u, v = operands(program, chosen)
         if program.is_piece[u].all() and program.is_piece[v].all():
             # u - v is a piece as well, so the subtraction is done here and not in the file.
             leaf_v = program.leaf[v]
-            excess = self._relu(self.layout.leaves(program.leaf[u] - leaf_v))
-            return self.layout.leaves(leaf_v) + excess
+            excess = leaves.evaluate(program.leaf[u] - leaf_v).relu()
+            # onnxruntime would fuse an Add into the product, and then copy `excess` on one thread.
+            return excess - leaves.evaluate(-leaf_v) if leaf_v.nnz else excess
+        return _compared(_in_slabs(program, u, leaves), _in_slabs(program, v, leaves))
 
-        # Fetched together, the comparisons in u and in v share their nodes. If a side has none, nothing is shared.
-        if fits_in_slab and program.is_max[u].any() and program.is_max[v].any():
-            u_tensor, v_tensor = self.fetch(np.append(u, v)).halves(self.layout.axis)
-        else:
-            u_tensor = self.fetch(u)
-            v_tensor = self.fetch(v)
-        return v_tensor + self._relu(u_tensor - v_tensor)
+    return by_kind(program.is_piece[values], of_one_kind, leaves.axis)
 
-    def _sums(self, values: Array) -> Tensor:
-        """`terms + leaf` for each."""
-        program = self.program
-        if program.is_piece[values].all():
-            return self.layout.leaves(program.leaf[values])
-        # `product` knows only the usual layout. The wide writer never gets here, since terms are always stored.
-        sources, weights = program.link_matrix(values)
-        terms = product(weights, self.fetch(sources))
-        if program.has_slope[values].any():
-            return terms + self.layout.leaves(program.leaf[values])
-        return self._plus(terms, program.bias[values])
 
-    def _plus(self, tensor: Tensor, constants: Array) -> Tensor:
-        return tensor + self.layout.constants(constants) if constants.any() else tensor
+def _rounds(trees: Trees, values: Array) -> list[_Round]:
+    """These values by level. In a level the comparisons come first, and a sum comes after the sums that it uses."""
+    program = trees.program
+    turn = np.zeros(program.size, np.int64)  # Within the level.
+    for step in program.linked_steps:
+        if not step.is_max:
+            links = step.links
+            is_same_level = trees.level[links.source] == trees.level[links.target]
+            turn[step.linked] = 1 + step.largest(turn[links.source] * is_same_level)
+    when = trees.level[values] * (turn.max() + 1) + turn[values]
+    order = when.argsort(kind="stable")
+    bounds = runs(when[order])
+    groups = [values[order[start:stop]] for start, stop in zip(bounds, bounds[1:])]
+    return [_Round(group, _sources(program, group)) for group in groups]
 
-    def _relu(self, tensor: Tensor) -> Tensor:
-        return self.graph.op("Relu", tensor)
+
+def _sources(program: Program, values: Array) -> Array:
+    if not program.is_max[values[0]]:
+        return program.link_matrix(values)[0]
+    u, v = operands(program, values)
+    return u if program.is_constant[v].all() else np.append(v, u)
+
+
+def _comparisons(program: Program, values: Array, store: Store) -> Tensor:
+    """`v + relu(u - v)` for each, in the fewest nodes that the operands' places allow."""
+    tensor, size, rows = store.next_read()
+    graph = tensor.graph
+    count = len(values)
+    if len(rows) == count:  # Every v is a constant, as in a network's own ReLUs.
+        floor = program.bias[operands(program, values)[1], None]
+        u = gather(tensor, size, rows)
+        return _compared(u, graph.constant(floor)) if floor.any() else u.relu()
+    if size <= MOST_PICKED:
+        picks_v, picks_u = np.split(np.eye(size)[rows], 2)
+        excess = graph.product(picks_u - picks_v, tensor).relu()
+        return graph.product(picks_v, tensor, plus=excess)
+    if np.array_equal(rows, np.arange(size)):
+        v, u = tensor.halves(axis=0)
+        return _compared(u, v)
+    return _compared(gather(tensor, size, rows[count:]), gather(tensor, size, rows[:count]))
+
+
+def _compared(u: Tensor, v: Tensor) -> Tensor:
+    return v + (u - v).relu()
+
+
+def _sums(program: Program, values: Array, store: Store, leaves: ValuesFirst) -> Tensor:
+    """`terms + leaf` for each."""
+    tensor, size, rows = store.next_read()
+    _, weights = program.link_matrix(values)
+    on_rows = sparse.csr_array((weights.data, rows[weights.indices], weights.indptr), (len(values), size))
+    if program.has_slope[values].any():
+        return product(on_rows, tensor, plus=leaves.evaluate(program.leaf[values]))
+    bias = program.bias[values, None]
+    return product(on_rows, tensor, plus=tensor.graph.constant(bias) if bias.any() else None)

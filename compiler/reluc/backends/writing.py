@@ -20,9 +20,9 @@ import onnx
 from onnx import helper
 
 from reluc.backends.builder import Graph, declaration
+from reluc.checks.contents import Contents
 from reluc.checks.digests import BLANK, content_digest, data_digest, source_digest
 from reluc.checks.exports import require_within_tolerance
-from reluc.network import Network
 from reluc.report import Report
 from reluc.source import Source
 from reluc_models.io.files import replacing
@@ -42,12 +42,9 @@ DIGEST_LENGTH = 16  # The hexadecimal digits in a data file's name.
 
 
 def write_checked(
-    graph: Graph, path: PathLike, source: Source, report: Report, tolerance: float, net: Network | None = None
+    graph: Graph, path: PathLike, source: Source, report: Report, tolerance: float, contents: Contents
 ) -> Report:
-    """Write a graph as an ONNX file, if it equals its source to within the tolerance. Returns the completed report.
-
-    `net` is the network that the graph was made from, if there was one.
-    """
+    """Write a graph as an ONNX file, if it equals its source to within the tolerance. Returns the completed report."""
     final = Path(path).resolve()
     metadata = _metadata(graph, source, report)
     with (
@@ -58,9 +55,7 @@ def write_checked(
     ):
         content = _serialized(graph, data_file)
         model = Model(content + _metadata_field(metadata), final.parent)
-        rounding = require_within_tolerance(
-            model, source, graph.precision, tolerance, net, is_layered=report.form == "dense"
-        )
+        rounding = require_within_tolerance(model, source, graph.precision, tolerance, contents)
         report = replace(report, rounding_bound=rounding.bound, rounding_domain=rounding.box.to_json())
         if rounding.reach is not None:
             metadata["reach"] = rounding.reach.to_json()

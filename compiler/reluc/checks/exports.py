@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc.checks.accuracy import assess
+from reluc.checks.contents import Contents
 from reluc.checks.rounding import direct_error
 from reluc.checks.worst_case import worst_case
-from reluc.network import Network
 from reluc.source import Source
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed
@@ -26,26 +26,18 @@ class Rounding(NamedTuple):
 
 
 def require_within_tolerance(
-    model: Model, source: Source, precision: Precision, tolerance: float, net: Network | None, is_layered: bool
+    model: Model, source: Source, precision: Precision, tolerance: float, contents: Contents
 ) -> Rounding:
-    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so.
-
-    Args:
-        net: The network that the file holds, or None for the `fast` form.
-        is_layered: Whether the file holds its layers, and not its trees.
-    """
-    if net is None:
-        accuracy = assess(source, precision, tolerance)
-    else:
-        accuracy = assess(source, precision, tolerance, net.trees, net.is_shallow)
+    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so."""
+    accuracy = assess(source, precision, tolerance, contents.trees, contents.is_shallow)
     found = model.run_unchecked(accuracy.points)
-    if worst := accuracy.worst_seen(found, _of_shifts(source, precision) if is_layered else 0.0):
+    if worst := accuracy.worst_seen(found, 0.0 if contents.layers is None else _of_shifts(source, precision)):
         raise _refusal(f"is off by {worst}", precision)
     if worst := accuracy.worst_rounding():
         raise _refusal(f"may round by {worst}", precision)
 
     goal = tolerance * accuracy.allowance.spread
-    bound, box = worst_case(source, net, is_layered, precision, accuracy.natural, goal)
+    bound, box = worst_case(source, contents, precision, accuracy.natural, goal)
     return Rounding(
         seen=float(abs(found - accuracy.values).max()),
         bound=_up_to_two_digits(bound),

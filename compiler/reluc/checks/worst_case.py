@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from reluc.checks.contents import Contents
 from reluc.checks.dense_rounding import InLayers, Layering
 from reluc.checks.probes import tried_box
 from reluc.checks.rounding import Direct, Roundoff, WithRelus, follow
 from reluc.lower.schedule import schedule
-from reluc.network import Network
 from reluc.source import Source
 from reluc_models.ir.analysis import count_pieces
 from reluc_models.ir.prune import ROUNDING
-from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array, Precision
 
@@ -33,16 +32,9 @@ class WorstCase(NamedTuple):
     box: Box
 
 
-def worst_case(
-    source: Source, net: Network | None, is_layered: bool, precision: Precision, natural: Box, goal: Array
-) -> WorstCase:
-    """The bound on the whole domain. Open sides are closed as far out as keeps each output's bound within its `goal`.
-
-    Args:
-        net: The network that the file holds, or None for the `fast` form.
-        is_layered: Whether the file holds its layers, and not its trees.
-    """
-    bound_on = _of_file(source, net, is_layered, precision)
+def worst_case(source: Source, contents: Contents, precision: Precision, natural: Box, goal: Array) -> WorstCase:
+    """The bound on the whole domain. Open sides close as far out as keeps each output's bound within its `goal`."""
+    bound_on = _of_file(source, contents, precision)
     domain = source.domain
     if domain.bounded:
         box = domain if domain.strict else Box(domain.lo, domain.hi)
@@ -52,22 +44,22 @@ def worst_case(
     return WorstCase(float((bound + _of_preparation(source, box)).max()), box)
 
 
-def _of_file(source: Source, net: Network | None, is_layered: bool, precision: Precision) -> BoundOnBoxes:
+def _of_file(source: Source, contents: Contents, precision: Precision) -> BoundOnBoxes:
     roundoff = Roundoff.worst_case(precision)
     evaluation: Callable[..., Direct]
-    if net is None:
+    net = contents.layers
+    if contents.trees is None:
         evaluation = Direct
-    elif is_layered:
+    elif net is not None:
         layering = Layering(schedule(net.trees, net.optimize), net.matrices, source.domain.near_sides())
         evaluation = functools.partial(InLayers, layering)
     else:
         evaluation = WithRelus
-    program = simplify(source.program) if net is None else net.trees.program
 
     def bound_on(boxes: list[Box]) -> Array:
         lo = np.array([box.lo for box in boxes])
         hi = np.array([box.hi for box in boxes])
-        return follow(evaluation, program, lo, hi, roundoff).total
+        return follow(evaluation, contents.program, lo, hi, roundoff).total
 
     return bound_on
 

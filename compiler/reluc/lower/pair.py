@@ -4,6 +4,8 @@ All the maxima of one step are paired together. Their operands stand in one arra
 `owner` tells which max each belongs to.
 """
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,27 +24,39 @@ MOST_ORDERED = 1 << 16
 MODEST = 16.0  # Carrying a constant this many times the other operand loses four bits at most.
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def pair(program: Program, box: Box, optimize: bool = True, spare: int | None = None) -> Trees:
     """Spell every max as comparisons.
 
     With `spare`, a max of pieces may run in chains that take up to so many more layers than a balanced tree.
     Without `optimize`, members are repeated up to a power of two, as in the textbook.
     """
+    return _paired(program, box, functools.partial(_pair_pieces, spare=spare) if optimize else None)
+
+
+def pair_by_halving(program: Program, box: Box) -> Trees:
+    """The trees of the `relu` form. It carries values for free, so it gains nothing from chains.
+
+    What it needs is regular trees, in which a level compares one half of a tensor with the other.
+    """
+    return _paired(program, box, _halve_pieces)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _paired(program: Program, box: Box, pair_pieces: Callable[["_Values", Links], None] | None) -> Trees:
+    """`pair_pieces` takes the members of the maxima of pieces. Without it, the trees are the textbook's."""
     values = _Values(program, box)
     of_pieces = is_max_of_pieces(program)
-    saved_by_chains = 0
     for step in program.steps:
         if not step.is_max:
             values.add_sums(step)
             continue
-        members = step.links if optimize else _repeated_to_power_of_two(step)
-        if optimize and of_pieces[step.values].any():
+        members = step.links if pair_pieces else _repeated_to_power_of_two(step)
+        if pair_pieces and of_pieces[step.values].any():
             is_piece = of_pieces[members.target]
-            saved_by_chains += _pair_pieces(values, members[is_piece], spare)
+            pair_pieces(values, members[is_piece])
             members = members[~is_piece]
         _pair_shallowest_first(values, members.target, values.stands_for[members.source])
-    return values.as_trees(saved_by_chains)
+    return values.as_trees()
 
 
 class _Values:
@@ -52,6 +66,7 @@ class _Values:
         self.program = program
         self.count = program.size
         self.steps = 0
+        self.saved_by_chains = 0  # About how many units.
         self.members: list[Array] = []  # The u and the v of each comparison, in turn.
         self.stands_for = np.arange(program.size)  # A max, once it is paired, stands for its last comparison.
 
@@ -95,7 +110,7 @@ class _Values:
         b_is_free = self.is_constant[b] & ~(lower_b < -MODEST * abs(lower_a))
         return np.where(a_is_free == b_is_free, lower_a > lower_b, a_is_free)
 
-    def as_trees(self, saved_by_chains: int) -> Trees:
+    def as_trees(self) -> Trees:
         """The sums and the comparisons, sorted by step and numbered afresh. The program's own maxima go."""
         program = self.program
         comparisons = np.arange(program.size, self.count)
@@ -121,7 +136,7 @@ class _Values:
             outputs=new[self.stands_for[program.outputs]],
             input_names=program.input_names,
         )
-        return Trees(paired, self.level[kept], saved_by_chains)
+        return Trees(paired, self.level[kept], self.saved_by_chains)
 
 
 def _repeated_to_power_of_two(step: Step) -> Links:
@@ -130,8 +145,8 @@ def _repeated_to_power_of_two(step: Step) -> Links:
     return step.links[step.starts.repeat(sizes) + ranks(sizes) % step.fan_in.repeat(sizes)]
 
 
-def _pair_pieces(values: _Values, members: Links, spare: int | None) -> int:
-    """Pair maxima whose members are all pieces. Returns about how many units chains have saved."""
+def _pair_pieces(values: _Values, members: Links, spare: int | None) -> None:
+    """Pair maxima whose members are all pieces, so that they take few units."""
     program = values.program
     owner = members.target
     pieces = members.source
@@ -143,11 +158,32 @@ def _pair_pieces(values: _Values, members: Links, spare: int | None) -> int:
     chains = None if spare is None else chain_offsets(sizes, spare, program.inputs)
     if chains is None or np.diff(chains).max() <= 2:  # A chain of two is just the first layer of a tree.
         _pair_shallowest_first(values, owner, pieces)
-        return 0
+        return
     ends = _run_chains(values, pieces, chains)
     _pair_shallowest_first(values, owner[chains[:-1]], ends)
     # The tree above takes about one carrying unit for each chain. Without chains, it is one for each pair of pieces.
-    return int(((sizes + 1) // 2).sum()) - len(ends)
+    values.saved_by_chains += int(((sizes + 1) // 2).sum()) - len(ends)
+
+
+def _halve_pieces(values: _Values, members: Links) -> None:
+    """Pair maxima whose members are all pieces. In each round the later operands of a max meet the first ones:
+
+        a b c d e f   ->   ae bf c d   ->   aec bfd   ->   aecbfd
+
+    The lower bounds fall from a to f. So the first operands are the ones to carry, and they keep their places.
+    """
+    operands = members.source[np.lexsort((-values.lower_bound[members.source], members.target))]
+    offsets = runs(members.target)
+    sizes = np.diff(offsets)
+    while len(operands) > len(sizes):
+        staying = 2 ** (ceil_log2(sizes) - 1).clip(0)  # After the first round, every round halves evenly.
+        distance = staying.repeat(sizes)
+        later = np.flatnonzero(ranks(sizes) >= distance)
+        first = later - distance[later]
+        operands[first] = values.compare(operands[later], operands[first])
+        operands = np.delete(operands, later)
+        sizes = staying
+    values.stands_for[members.target[offsets[:-1]]] = operands
 
 
 def _run_chains(values: _Values, pieces: Array, offsets: Array) -> Array:
