@@ -25,6 +25,7 @@ from reluc.source import Source
 from reluc_models.envelope import Envelope
 from reluc_models.io.suffixes import require_onnx_name
 from reluc_models.ir.analysis import levels
+from reluc_models.ir.few_steps import in_few_steps
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_models.metadata import precision_name
@@ -156,10 +157,10 @@ def export(
         if depth is not None:
             raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
         source = f.source if isinstance(f, Network) else Source.of(f, domain, prune)
-        graph = fast_form(source, precision, target, Want(winner, gradient))
-        return write_checked(
-            graph, path, source, _of_file(describe(source), form, graph), tolerance, Contents(simplify(source.program))
-        )
+        want = Want(winner, gradient)
+        program = in_few_steps(simplify(source.program), keeps_winners=not want.only_values)
+        graph = fast_form(program, source, precision, target, want)
+        return write_checked(graph, path, source, _of_file(describe(source), form, graph), tolerance, Contents(program))
 
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')

@@ -1,7 +1,7 @@
 """Which of a model's nodes must run on the GPU.
 
 *Data* are the tensors that depend on the graph's inputs other than through Shape or Size. A node that makes data must
-run on the GPU. Shape arithmetic and control flow may stay on the CPU, and so may a last Cast of an output to int64.
+run on the GPU. Shape arithmetic and control flow may stay on the CPU, and so may turning an output to int64.
 
     n = Shape(x)        may stay
     m = Div(n, two)     may stay
@@ -42,7 +42,7 @@ class Placement:
         self.inputs = [tensor for tensor in graph.input if tensor.name not in weights]
         self._data_of: dict[str, list[str]] = {}  # For each node that makes data, those that it reads and makes.
         self._follow(graph, {tensor.name for tensor in self.inputs})
-        self._may_stay = (self._nodes.keys() - self._data_of.keys()) | _last_casts(graph)
+        self._may_stay = (self._nodes.keys() - self._data_of.keys()) | _last_conversions(graph)
 
     def misplaced(self, on_cpu: Iterable[CpuNode]) -> list[CpuNode]:
         """Those that may not stay. A node that onnxruntime made itself is among them, as what it reads is unknown."""
@@ -105,12 +105,19 @@ def _carried(node: NodeProto, inputs: Sequence[str]) -> Sequence[str]:
     return inputs[: len(inputs) - scanned]
 
 
-def _last_casts(graph: GraphProto) -> set[str]:
-    """The Casts to int64 that only make an output. WebGPU has no such type, but a winner must have it."""
+def _last_conversions(graph: GraphProto) -> set[str]:
+    """The nodes that only turn a result into an int64 output. WebGPU has no such type, but a winner must have it.
+
+    Such a node is a Cast, or a Gather from a Range.
+    """
     read = {name for node in _all_nodes(graph) for name in node.input}
-    only_outputs = {tensor.name for tensor in graph.output} - read
-    casts = [node for node in graph.node if node.op_type == "Cast" and node.output[0] in only_outputs]
-    return {node.name for node in casts if onnx.helper.get_node_attr_value(node, "to") == TensorProto.INT64}
+    outputs = {tensor.name for tensor in graph.output if tensor.type.tensor_type.elem_type == TensorProto.INT64} - read
+    ranges = {node.output[0] for node in graph.node if node.op_type == "Range"}
+
+    def converts(node: NodeProto) -> bool:
+        return node.op_type == "Cast" or (node.op_type == "Gather" and node.input[0] in ranges)
+
+    return {node.name for node in graph.node if converts(node) and node.output[0] in outputs}
 
 
 def _subgraphs(node: NodeProto) -> list[GraphProto]:

@@ -11,6 +11,7 @@ y = Add(Relu_3_0, c_4)
 """
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -20,6 +21,7 @@ import onnx
 from onnx import helper
 from scipy import sparse
 
+from reluc_models.io.onnx.file import needed_nodes
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, Numbers, Precision
 
@@ -79,15 +81,18 @@ class Tensor:
     def transpose(self, axes: tuple[int, ...] = (1, 0)) -> "Tensor":
         return self.graph.op("Transpose", self, perm=axes)
 
+    def part(self, start: int, stop: int, axis: int) -> "Tensor":
+        return self.slice(self.graph.integers([start], INT32), self.graph.integers([stop], INT32), axis)
+
     def slice(self, start: "Tensor", stop: "Tensor", axis: int) -> "Tensor":
-        """The part `start:stop` along an axis. Each end is a tensor of one integer."""
-        return self.graph.op("Slice", self, start, stop, self.graph.integers([axis]))
+        """The part `start:stop` along an axis. Each end is a tensor of one int32."""
+        return self.graph.op("Slice", self, start, stop, self.graph.integers([axis], INT32))
 
     def halves(self, axis: int) -> list["Tensor"]:
         return self.graph.node("Split", [self], outputs=2, axis=axis)
 
-    def as_integers(self) -> "Tensor":
-        return self.graph.op("Cast", self, to=onnx.TensorProto.INT64)
+    def cast(self, dtype: np.dtype) -> "Tensor":
+        return self.graph.op("Cast", self, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 class Graph:
@@ -106,7 +111,7 @@ class Graph:
         self.is_guarded = False  # Whether it gives NaN outside its domain.
         self._names_given = 0
         self._prefix = ""
-        self._shared: dict[int, str] = {}
+        self._shared: dict[tuple[str, str, tuple[int, ...], bytes], Tensor] = {}
 
     @property
     def x(self) -> Tensor:
@@ -136,21 +141,22 @@ class Graph:
             raise Error('a weight is too large for float32; export with dtype="float64"') from None
 
     def constant(self, values: Numbers) -> Tensor:
-        """A new constant in the graph's floating-point type."""
+        """A constant in the graph's floating-point type."""
         return self._stored(self.rounded(np.asarray(values, order="C")))
 
     def integers(self, values: int | Sequence[int] | Array, dtype: np.dtype = INT64) -> Tensor:
-        """A new constant of integers."""
+        """A constant of integers."""
         return self._stored(np.asarray(values, dtype, order="C"))
 
-    def shared_constant(self, array: Array) -> Tensor:
-        """A constant that is stored once, however often it is used. It is known by the `id` of the array."""
-        if id(array) not in self._shared:
-            tensor = self.constant(array) if array.dtype.kind == "f" else self.integers(array, array.dtype)
-            self._shared[id(array)] = tensor.name
-        return Tensor(self, self._shared[id(array)])
-
     def _stored(self, array: Array) -> Tensor:
+        """A constant is stored once, however often it is used. A guard has its own, so that it can be taken out."""
+        key = (self._prefix, array.dtype.name, array.shape, hashlib.sha256(array.data).digest())
+        if key not in self._shared:
+            self._shared[key] = self.unshared_constant(array)
+        return self._shared[key]
+
+    def unshared_constant(self, array: Array) -> Tensor:
+        """A new constant, as it is."""
         name = self.new_name("c")
         self.constants[name] = array
         return Tensor(self, name)
@@ -192,7 +198,7 @@ class Graph:
         outer_nodes = self.nodes
         self.nodes = []
         results = build()
-        inner_nodes = self.nodes
+        inner_nodes = needed_nodes(self.nodes, [result.name for result in results])
         self.nodes = outer_nodes
         declared = [
             declaration(result.name, output.dtype, [None, *output.shape]) for result, output in zip(results, outputs)

@@ -13,7 +13,7 @@ from reluc_runtime.base.ragged import ceil_log2, padded, runs
 from reluc_runtime.base.types import Array
 from reluc_runtime.staged.routing import is_every_row
 
-DENSE_SHARE = 16  # A product beats gathering while at least one weight in so many is nonzero.
+DENSE_SHARE = 32  # A product beats gathering while at least one weight in so many is nonzero.
 
 
 def gather(tensor: Tensor, size: int, chosen: Array, axis: int = 0) -> Tensor:
@@ -23,6 +23,11 @@ def gather(tensor: Tensor, size: int, chosen: Array, axis: int = 0) -> Tensor:
     if is_every_row(chosen, size):
         return tensor
     return graph.op("Gather", tensor, graph.integers(chosen, INT32), axis=axis)
+
+
+def by_point(tensor: Tensor, size: int) -> Tensor:
+    """From [size, N] to [N, size], which is how a file gives its outputs."""
+    return tensor.reshape((-1, 1)) if size == 1 else tensor.transpose()
 
 
 def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Tensor:
@@ -39,15 +44,22 @@ def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Ten
     return gather(in_order_of_kind, len(kind), order.argsort(), axis)
 
 
+def is_dense(weights: sparse.csr_array) -> bool:
+    """Whether `product` multiplies by the whole matrix. It need not for a diagonal, which only scales each row."""
+    rows, columns = weights.shape
+    is_diagonal = is_every_row(weights.indices, columns) and is_every_row(weights.indptr, columns + 1)
+    return bool(rows * columns <= DENSE_SHARE * (weights.nnz + rows)) and not (is_diagonal and rows > 1)
+
+
 def product(weights: sparse.csr_array, tensor: Tensor, plus: Tensor | None = None) -> Tensor:
     """`weights @ tensor + plus`. ONNX has no sparse product, yet the size of this follows the nonzero weights."""
     graph = tensor.graph
-    rows, columns = weights.shape
-    graph.note_width(rows)
-    is_scaling = rows == columns and (np.diff(weights.indptr) == 1).all() and is_every_row(weights.indices, columns)
-    if rows * columns <= DENSE_SHARE * (weights.nnz + rows) and not is_scaling:
+    graph.note_width(weights.shape[0])
+    if is_dense(weights):
         return graph.product(weights.toarray(), tensor, plus)
+    # Padding the shorter half of the rows at most doubles the work, and spares the nodes of their own products.
     size_class = ceil_log2(np.diff(weights.indptr).clip(1))
+    size_class = size_class.clip(np.quantile(size_class, 0.5, method="lower"))
     result = by_kind(size_class, lambda positions: _product_by_gathering(weights[positions], tensor))
     return result if plus is None else result + plus
 

@@ -39,6 +39,8 @@ def _affine(values: Tensor, weights: sparse.csr_array, bias: Array) -> Tensor:
     """`values @ weights.T + bias`."""
     graph = values.graph
     graph.note_width(len(bias))
-    matrix = graph.constant(graph.rounded(weights).toarray())  # Rounding first spares a dense float64 copy.
+    # Tools that turn each Gemm into a layer of their own expect it to have its own constants.
+    matrix = graph.unshared_constant(graph.rounded(weights).toarray())  # Rounding first spares a dense float64 copy.
+    offsets = graph.unshared_constant(graph.rounded(bias))
     # Some of these attributes only state a default. But OMLT, PySCIPOpt-ML and nnenum each need one spelled out.
-    return graph.op("Gemm", values, matrix, graph.constant(bias), alpha=1.0, beta=1.0, transB=1)
+    return graph.op("Gemm", values, matrix, offsets, alpha=1.0, beta=1.0, transB=1)

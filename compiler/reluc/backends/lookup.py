@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reluc.backends.builder import Tensor
+from reluc.backends.builder import INT32, Tensor
 from reluc.backends.guard import accepted
 from reluc.backends.ops import OnnxOps
 from reluc_runtime.base.box import Box
@@ -18,12 +18,13 @@ from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.limits import can_index
 from reluc_runtime.plan import Head
 from reluc_runtime.staged.ops import Result, Want
+from reluc_runtime.staged.routing import joined
 
 if TYPE_CHECKING:
     from reluc_runtime.cpu.grid import Grid
 
 MOST_BYTES = 24 << 20  # For the lists of all the groups.
-ROW_TYPE = np.dtype(np.int32)  # Of a list's entries.
+MOST_PIECES = 1 << 24  # A winner's row passes through a float32.
 LEAST_GAIN = 40  # Gathering a piece costs about this many times what scanning one does.
 WORTHWHILE = 0.9  # A finer grid is worth its size if it cuts the longest list to less than this share.
 
@@ -34,7 +35,7 @@ class Cells:
 
     lo: Array
     scale: Array
-    strides: Array  # [inputs, 1]
+    strides: Array
     candidates: Array  # [cells, length]: the rows of the head that can win in each cell.
 
     @property
@@ -47,7 +48,7 @@ class HeadLookup:
     """A head by lookup. Its values are NaN outside the box."""
 
     groups: list[Cells]
-    pieces: Array  # For each row of the head, the slopes and then the bias.
+    pieces: Array  # For each row of the head, the bias and then the slopes.
     box: Box  # With its slack. Every group's grid covers it.
 
     @property
@@ -63,10 +64,7 @@ class HeadLookup:
     def head(self, ops: OnnxOps, X: Tensor, want: Want) -> Result[Tensor]:
         """What `Stages.head` gives."""
         graph = ops.graph
-        x_and_one = ops.x_and_one
-        if x_and_one is None:
-            x_and_one = graph.op("Pad", X, graph.integers([0, 0, 0, 1]), graph.constant(1.0))
-        as_columns = x_and_one.reshape((-1, graph.inputs + 1, 1))
+        as_columns = ops.one_and(X).reshape((-1, 1 + graph.inputs, 1))
 
         is_past_lo = graph.op("GreaterOrEqual", X, ops.constant(self.box.lo))
         is_before_hi = graph.op("LessOrEqual", X, ops.constant(self.box.hi))
@@ -81,10 +79,10 @@ class HeadLookup:
             table = (pieces @ as_columns).reshape((-1, cells.length))
             values.append((ops.max(table, axis=1) + zero_or_nan).reshape((1, -1)))
             if not want.only_values:
-                best = ops.argmax(table, axis=1, keepdims=True)
-                winning_row = graph.op("GatherElements", rows, best, axis=1)
-                winners.append(winning_row.as_integers().reshape((1, -1)))
-        return Result(value=ops.concat(values), winner=ops.concat(winners) if winners else None)
+                best = graph.op("ArgMax", table, axis=1)
+                winning_row = graph.op("GatherElements", rows.cast(graph.dtype), best, axis=1)  # WebGPU needs floats.
+                winners.append(winning_row.cast(INT32).reshape((1, -1)))
+        return Result(value=joined(ops, values), winner=joined(ops, winners) if winners else None)
 
 
 def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, is_inside: Tensor) -> Tensor:
@@ -92,19 +90,23 @@ def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, is_inside: Tensor) -
     graph = ops.graph
     position = graph.op("Floor", (X - ops.constant(cells.lo)) * ops.constant(cells.scale))
     # A point outside gets some cell all the same, since Gather fails on an index that is out of range.
-    cell = ops.where(is_inside, position, graph.constant(0.0)) @ ops.constant(cells.strides)
-    return graph.op("Gather", ops.constant(cells.candidates), cell.as_integers().reshape((-1,)))
+    position = ops.where(is_inside, position, graph.constant(0.0))
+    if ops.target == "gpu":  # There a product may round its factors to TF32, and so find another cell.
+        cell = ops.sum(position * graph.constant(cells.strides), axis=1)
+    else:
+        cell = (position @ graph.constant(cells.strides[:, None])).reshape((-1,))
+    return graph.op("Gather", ops.constant(cells.candidates), cell.cast(INT32))
 
 
 def head_lookup(head: Head, box: Box, dtype: np.dtype) -> HeadLookup | None:
     """The lookup for a head on a box; or None, if there is none that beats a scan of all the pieces."""
-    if not (box.bounded and can_index(head)):
+    if not (box.bounded and can_index(head) and len(head.b) <= MOST_PIECES):
         return None
     box = accepted(box, dtype)
     if not box.bounded:  # A side is beyond what the type holds.
         return None
     groups = [_cells(head, group, box, dtype) for group in range(head.groups)]
-    lookup = HeadLookup(groups, pieces=np.column_stack([head.A, head.b]), box=box)
+    lookup = HeadLookup(groups, pieces=np.column_stack([head.b, head.A]), box=box)
     return lookup if lookup.candidates * LEAST_GAIN <= len(head.b) else None
 
 
@@ -124,8 +126,8 @@ def _cells(head: Head, group: int, box: Box, dtype: np.dtype) -> Cells:
     return Cells(
         lo=grid.lo[:inputs],
         scale=grid.scale[:inputs],
-        strides=np.array(strides)[:, None],
-        candidates=(rows.start + grid.members[entries.T]).astype(ROW_TYPE),
+        strides=np.array(strides),
+        candidates=(rows.start + grid.members[entries.T]).astype(INT32),
     )
 
 
@@ -135,7 +137,7 @@ def _best_refinement(grid: "Grid", most_table_bytes: int) -> "Grid":
     while grid.can_refine(MOST_BYTES):
         grid = grid.refined()
         longest = _longest_list(grid)
-        fits = grid.cells * longest * ROW_TYPE.itemsize <= most_table_bytes
+        fits = grid.cells * longest * INT32.itemsize <= most_table_bytes
         if fits and longest < WORTHWHILE * _longest_list(best):
             best = grid
     return best

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc.backends.builder import FEW_INPUTS, Graph, Output, Tensor
-from reluc.backends.columns import DENSE_SHARE, by_kind, gather, product
+from reluc.backends.columns import by_kind, by_point, gather, is_dense, product
 from reluc.backends.guard import guarded_by_overflow
 from reluc.backends.leaves import PointsFirst, ValuesFirst
 from reluc.backends.store import Store
@@ -28,8 +28,9 @@ from reluc_runtime.base.ragged import runs
 from reluc_runtime.base.types import Array, Precision
 
 # Narrower slabs are quicker on large batches. But they take more nodes, and on one point the nodes take the time.
-MOST_SLAB_LEVELS = 4
+MOST_SLAB_LEVELS = 5
 MOST_PIECES_PER_TREE = 12  # On average, over the trees of the slabs' last level.
+WIDE_SLAB = 1024  # With so many values, a node's work outweighs its call even on one point.
 LEAST_SLAB_WIDTH = 6  # Each slab reads x again, so it must also be half as wide as x.
 MOST_PICKED = 32  # Among so few values, a product that picks the operands is quicker than gathering them.
 
@@ -53,7 +54,7 @@ def relu_form(trees: Trees, precision: Precision, guard: Box | None) -> Graph:
     # With the largest trees first, each slab has its comparisons before its lone pieces, and nothing is reordered.
     roots = np.flatnonzero(store.is_read & (pieces_below > 0))
     roots = roots[np.argsort(-pieces_below[roots], kind="stable")]
-    if _is_quicker_with_points_first(program, pieces_below):
+    if _is_quicker_with_points_first(program, roots):
         store.add(roots, _in_slabs(program, roots, PointsFirst(graph.x)).transpose())
     else:
         store.add(roots, _in_slabs(program, roots, leaves))
@@ -66,7 +67,7 @@ def relu_form(trees: Trees, precision: Precision, guard: Box | None) -> Graph:
         y = guarded_by_overflow(y, guard, leaves.evaluate)
         graph.is_guarded = True
     outputs = len(program.outputs)
-    graph.add_output(Output("y", (outputs,), graph.dtype), y.reshape((-1, 1)) if outputs == 1 else y.transpose())
+    graph.add_output(Output("y", (outputs,), graph.dtype), by_point(y, outputs))
     return graph
 
 
@@ -78,7 +79,8 @@ def _pieces_in_slabs(trees: Trees) -> Array:
     program = trees.program
     count = program.is_piece.astype(np.int64)
     may_be_inside = program.is_piece | (program.uses == 1)  # A shared piece is worked out again, but no comparison.
-    least_width = max(LEAST_SLAB_WIDTH, program.inputs / 2, program.uses[program.is_piece].sum() / MOST_PIECES_PER_TREE)
+    pieces = program.uses[program.is_piece].sum()
+    least_width = max(min(pieces / MOST_PIECES_PER_TREE, WIDE_SLAB), LEAST_SLAB_WIDTH, program.inputs / 2)
     for level in range(1, MOST_SLAB_LEVELS + 1):
         values = np.flatnonzero(program.is_max & (trees.level == level))
         u, v = operands(program, values)
@@ -89,14 +91,22 @@ def _pieces_in_slabs(trees: Trees) -> Array:
     return count
 
 
-def _is_quicker_with_points_first(program: Program, pieces_below: Array) -> bool:
+def _is_quicker_with_points_first(program: Program, roots: Array) -> bool:
     """Whether the slabs should be [N, values]. Every node then shares its work among threads in the same way.
 
-    That layout has only dense products, and its result must be transposed. So the result should be narrow, or x wide.
+    That layout is slow at gathering, and its result must be transposed. So the result should be narrow, or x wide.
     """
-    pieces = program.is_piece
-    is_dense = pieces.sum() * program.inputs <= DENSE_SHARE / 2 * (1 + program.leaf_entries[pieces]).sum()
-    return bool(is_dense and (pieces_below.max() > 2 or program.inputs > FEW_INPUTS))
+    is_worth_transposing = int(program.is_piece.sum()) > 2 * len(roots) or program.inputs > FEW_INPUTS
+    return is_worth_transposing and is_dense(program.leaf[program.is_piece]) and _are_in_order(program, roots)
+
+
+def _are_in_order(program: Program, values: Array) -> bool:
+    """Whether the comparisons come before the pieces, here and in every slab below."""
+    is_comparison = program.is_max[values]
+    count = is_comparison.sum()
+    if not is_comparison[:count].all():
+        return False
+    return not count or all(_are_in_order(program, side) for side in operands(program, values[:count]))
 
 
 def _in_slabs(program: Program, values: Array, leaves: ValuesFirst | PointsFirst) -> Tensor:

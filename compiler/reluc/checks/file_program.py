@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from reluc_models.io.onnx.file import remove_guard
+from reluc_models.io.onnx.file import needed_nodes, remove_guard
 from reluc_models.io.onnx.importer import from_model
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
@@ -37,14 +37,10 @@ def _keep_values_for_few_points(graph: onnx.GraphProto) -> None:
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         nodes.extend(_first_branch(node) if node.op_type == "If" else [node])
-    needed = {"y"}
-    kept = []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.append(node)
     outputs = [output for output in graph.output if output.name == "y"]
-    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, graph.input, outputs, graph.initializer))
+    graph.CopyFrom(
+        onnx.helper.make_graph(needed_nodes(nodes, ["y"]), graph.name, graph.input, outputs, graph.initializer)
+    )
 
 
 def _first_branch(node: onnx.NodeProto) -> list[onnx.NodeProto]:

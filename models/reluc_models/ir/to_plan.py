@@ -9,25 +9,33 @@ from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, ranks, runs
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Head, Plan
 
-# The head's kernel pads each group to a multiple of four pieces. With one or two, half or more would be padding.
-LEAST_IN_HEAD = 3
-# A piece costs the head one multiply-add for each input. In the same units, it costs the tail about this much.
-TAIL_COST_PER_ENTRY = 4
-TAIL_COST_PER_PIECE = 8
 NO_VALUE = -1
 
 
-def to_plan(program: Program, longest: int = 1 << 62) -> Plan:
-    """The program's plan. A max of more pieces than `longest` becomes several groups, which the tail then reduces."""
-    groups = _head_groups(program, longest)
+class HeadRule(NamedTuple):
+    """Which pieces go into the head. The defaults suit the CPU's kernels."""
+
+    # The kernel pads each group to a multiple of four pieces. With one or two, half or more would be padding.
+    shortest: int = 3
+    longest: int = 1 << 62  # A max of more pieces becomes several groups, which the tail then reduces.
+    free_padding: int = 0  # Groups keep their order if padding them all to one size adds no more pieces.
+    # A piece costs the head one multiply-add for each input. In the same units, it costs the tail about this much.
+    tail_cost_per_entry: int = 4
+    tail_cost_per_piece: int = 8
+
+
+FOR_KERNELS = HeadRule()
+
+
+def to_plan(program: Program, rule: HeadRule = FOR_KERNELS) -> Plan:
+    groups = _head_groups(program, rule)
     in_head = program.links[groups.places]
     group_slots = program.inputs + np.arange(len(groups.sizes))
     first_of_tail = program.inputs + len(groups.sizes)
 
-    # The head's pieces get no slots. A max that is one whole group is that group's slot. All else is the tail.
+    # A piece that only the head uses gets no slot. A max that is one whole group is that group's slot.
     is_whole = groups.sizes == program.fan_in[groups.owner]
-    in_tail = np.ones(program.size, bool)
-    in_tail[in_head.source] = False
+    in_tail = np.bincount(in_head.source, minlength=program.size) < program.uses
     in_tail[groups.owner[is_whole]] = False
     tail = in_tail.nonzero()[0]
     slot = np.zeros(program.size, np.int64)
@@ -72,16 +80,19 @@ class _Groups(NamedTuple):
     owner: Array  # The max that each group belongs to.
 
 
-def _head_links(program: Program) -> Array:
+def _head_links(program: Program, rule: HeadRule) -> Array:
     """The positions of the links that go into the head, sorted by max and then by number."""
     links = program.links
-    is_private_piece = program.is_piece & (program.uses == 1)
-    may_go = program.is_member & is_private_piece[links.source]
+    # The head works out a shared piece again for each use. With few inputs, that costs less than reading it would.
+    is_worth_it = (program.uses == 1) | (program.inputs <= rule.tail_cost_per_piece)
+    may_go = program.is_member & (program.is_piece & is_worth_it)[links.source]
     pieces = np.bincount(links.target[may_go], minlength=program.size)
     entries = np.bincount(links.target[may_go], program.leaf_entries[links.source[may_go]], program.size)
     # The head stores every slope, so pieces whose slopes are nearly all 0 are quicker in the tail.
-    is_dense = pieces * program.inputs <= TAIL_COST_PER_ENTRY * entries + TAIL_COST_PER_PIECE * pieces
-    goes_to_head = (pieces >= LEAST_IN_HEAD) & is_dense
+    is_dense = pieces * program.inputs <= rule.tail_cost_per_entry * entries + rule.tail_cost_per_piece * pieces
+    constants = np.bincount(links.target, program.is_constant[links.source], program.size)
+    is_relu = (program.fan_in == 2) & (constants > 0)  # The tail has a quicker way for these.
+    goes_to_head = (pieces >= rule.shortest) & is_dense & ~is_relu
 
     # A head is all maxima or all log-sum-exps: whichever have more pieces.
     is_smooth = program.tau > 0
@@ -92,13 +103,15 @@ def _head_links(program: Program) -> Array:
     return places[np.lexsort((links.number[places], links.target[places]))]
 
 
-def _head_groups(program: Program, longest: int) -> _Groups:
-    places = _head_links(program)
+def _head_groups(program: Program, rule: HeadRule) -> _Groups:
+    places = _head_links(program, rule)
     target = program.links.target[places]
     rank_in_max = ranks(np.diff(runs(target)))
-    starts = (rank_in_max % longest == 0).nonzero()[0]
+    starts = (rank_in_max % rule.longest == 0).nonzero()[0]
     sizes = np.diff(np.append(starts, len(places)))
-    order = ceil_log2(sizes).argsort(kind="stable")  # Groups of about one size stand together, to share a product.
+    order = np.arange(len(sizes))
+    if len(sizes) * sizes.max(initial=0) - len(places) > rule.free_padding:
+        order = ceil_log2(sizes).argsort(kind="stable")  # Groups of about one size stand together, to share a product.
     return _Groups(places=places[spans(starts[order], sizes[order])], sizes=sizes[order], owner=target[starts[order]])
 
 

@@ -14,7 +14,7 @@ The last axis is called `width` in both. The work grows with it, so the directio
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeAlias
 
 from scipy import sparse
 
@@ -50,22 +50,40 @@ class Shares(Generic[T]):
     """
 
     sources: Route
-    shares: T  # [length, slots, n, 1]
-    length: int
+    shares: T  # [slots, length, n, 1]
     slots: int
+    length: int
 
     def forward(self, ops: Ops[T], source_slopes: T, width: int) -> T:
         """The slopes of the maxima."""
-        member_slopes = source_slopes.reshape((self.length, self.slots, -1, width))
-        return ops.sum(member_slopes * self.shares, axis=0)
+        member_slopes = source_slopes.reshape((self.slots, self.length, -1, width))
+        return ops.sum(member_slopes * self.shares, axis=1)
 
     def backward(self, ops: Ops[T], sensitivities: T, width: int) -> T:
         """What the maxima add to the sensitivities of their members."""
-        return (self.shares * sensitivities).reshape((self.length * self.slots, -1, width))
+        by_member = self.shares * sensitivities.reshape((self.slots, 1, -1, width))
+        return by_member.reshape((self.slots * self.length, -1, width))
+
+
+@dataclass(slots=True, eq=False)
+class Switches(Generic[T]):
+    """The derivative of a stage of floors: 1 where the source wins, and 0 where the floor does."""
+
+    sources: Route
+    is_on: T  # [slots, n, 1]
+
+    def forward(self, ops: Ops[T], source_slopes: T, width: int) -> T:
+        return self.is_on * source_slopes
+
+    def backward(self, ops: Ops[T], sensitivities: T, width: int) -> T:
+        return self.is_on * sensitivities
+
+
+Derivative: TypeAlias = Coefficients | Shares[T] | Switches[T]
 
 
 def slopes_of_outputs(
-    ops: Ops[T], derivatives: Mapping[int, Coefficients | Shares[T]], outputs: Route, start: Mapping[int, T], width: int
+    ops: Ops[T], derivatives: Mapping[int, Derivative[T]], outputs: Route, start: Mapping[int, T], width: int
 ) -> T:
     """Go forward, to the slopes of the outputs.
 
@@ -80,7 +98,7 @@ def slopes_of_outputs(
 
 
 def sensitivities_before_tail(
-    ops: Ops[T], derivatives: Mapping[int, Coefficients | Shares[T]], outputs: Route, start: T, width: int
+    ops: Ops[T], derivatives: Mapping[int, Derivative[T]], outputs: Route, start: T, width: int
 ) -> dict[int, T]:
     """Go backward, to the sensitivities of the arrays that come before the tail. One that nothing reads is left out.
 
@@ -93,7 +111,7 @@ def sensitivities_before_tail(
     def send_back(route: Route, collected: T) -> None:
         """A slot's sensitivity is the sum over all its uses."""
         for array, matrix in route.returns.items():
-            part = _combine_rows(ops, matrix, collected, width)
+            part = collected if route.is_whole(array) else _combine_rows(ops, matrix, collected, width)
             sensitivities[array] = sensitivities[array] + part if array in sensitivities else part
 
     send_back(outputs, start)

@@ -28,9 +28,12 @@ class NumpyOps:
 
     def table(self, X: Array, weights: Array) -> Array:
         weights = self.constant(weights)
-        table = X @ weights[:-1]
-        table += weights[-1]
+        table = X @ weights[..., 1:, :]
+        table += weights[..., :1, :]
         return table
+
+    def largest_piece(self, X: Array, weights: Array) -> Array:
+        return self.max(self.table(X, weights), axis=-1, keepdims=True)
 
     def product(self, weights: sparse.csr_array, values: Array) -> Array:
         if id(weights) not in self._matrices:
@@ -57,11 +60,17 @@ class NumpyOps:
     def sum(self, values: Array, axis: int, keepdims: bool = False) -> Array:
         return np.sum(values, axis=axis, keepdims=keepdims)
 
-    def argmax(self, values: Array, axis: int) -> Array:
-        return values.argmax(axis=axis)
+    def max_and_position(self, values: Array, axis: int, length: int) -> tuple[Array, Array]:
+        return np.max(values, axis=axis, keepdims=True), np.argmax(values, axis=axis, keepdims=True)
 
-    def argmin(self, values: Array, axis: int) -> Array:
-        return values.argmin(axis=axis)
+    def argmin(self, values: Array, axis: int, length: int) -> Array:
+        return np.argmin(values, axis=axis, keepdims=True)
+
+    def at_least(self, values: Array, floor: Array) -> Array:
+        return np.maximum(values, self.constant(floor))
+
+    def minimum(self, left: Array, right: Array) -> Array:
+        return np.minimum(left, right)
 
     def exp(self, values: Array) -> Array:
         return np.exp(values)
@@ -76,12 +85,19 @@ class NumpyOps:
         return np.where(condition, if_true, if_false)
 
 
+def sparse_slopes(weights: Array) -> sparse.csr_array:
+    """The slopes in the weights of a table, with a row for each piece."""
+    slopes = weights[..., 1:, :].swapaxes(-1, -2)
+    return sparse.csr_array(slopes.reshape(-1, slopes.shape[-1]))
+
+
 class SparseOps(NumpyOps):
     """For points with an infinite input. A dense product makes NaN of 0 * inf; a sparse one skips the weight 0."""
 
     def table(self, X: Array, weights: Array) -> Array:
-        slopes = sparse.csr_array(weights[:-1].T, dtype=self.dtype)
-        return (slopes @ X.T).T + self.constant(weights)[-1]
+        products = sparse_slopes(weights).astype(self.dtype) @ X.T
+        by_group = products.reshape(*weights.shape[:-2], weights.shape[-1], len(X))
+        return by_group.swapaxes(-1, -2) + self.constant(weights)[..., :1, :]
 
     def product(self, weights: sparse.csr_array, values: Array) -> Array:
         return sparse.csr_array(weights, dtype=self.dtype) @ values

@@ -41,7 +41,10 @@ class Ops(Protocol[T]):
         """A constant of shape [rows, 1, ...], repeated to [rows, n, ...] for the n points X."""
 
     def table(self, X: T, weights: Array) -> T:
-        """`X @ weights[:-1] + weights[-1]`: the value of each piece at each point, as [n, pieces]."""
+        """`(1, X) @ weights`: the value of each piece at each point, as [n, pieces] or as [groups, n, pieces]."""
+
+    def largest_piece(self, X: T, weights: Array) -> T:
+        """The max of that table along its last axis, which it keeps."""
 
     def product(self, weights: sparse.csr_array, values: T) -> T:
         """`weights @ values`, for values with two axes."""
@@ -60,9 +63,16 @@ class Ops(Protocol[T]):
 
     def sum(self, values: T, axis: int, keepdims: bool = False) -> T: ...
 
-    def argmax(self, values: T, axis: int) -> T: ...
+    def max_and_position(self, values: T, axis: int, length: int) -> tuple[T, T]:
+        """The max along an axis of this length, and where it first is. Both keep the axis."""
 
-    def argmin(self, values: T, axis: int) -> T: ...
+    def argmin(self, values: T, axis: int, length: int) -> T:
+        """It keeps the axis, which has this length."""
+
+    def at_least(self, values: T, floor: Array) -> T:
+        """`maximum(values, floor)`."""
+
+    def minimum(self, left: T, right: T) -> T: ...
 
     def exp(self, values: T) -> T: ...
 

@@ -58,6 +58,16 @@ class Route:
     def reads(self, array: int) -> bool:
         return any(part.array == array for part in self.parts)
 
+    def is_whole(self, array: int) -> bool:
+        """Whether the slots are just those of this array, in order."""
+        first, *others = self.parts
+        return first.array == array and first.rows is None and not others and self.order is None
+
+    @property
+    def size(self) -> int:
+        """How many rows it collects."""
+        return sum(part.size if part.rows is None else len(part.rows) for part in self.parts)
+
     def collect(self, ops: Ops[T], arrays: Mapping[int, T]) -> T:
         """The slots as the rows of one array."""
         parts = [_taken(ops, arrays[part.array], part.rows) for part in self.parts]
@@ -110,6 +120,20 @@ class Locations:
         parts = [self._part(int(arrays[start]), rows[start:stop]) for start, stop in zip(bounds, bounds[1:])]
         order = by_array.argsort()  # This undoes the sorting.
         return Route(parts, None if is_every_row(order, len(slots)) else order)
+
+    def columns_for(self, slots: Array) -> tuple[Route, Array]:
+        """For a product with these slots, which may repeat: the way to some rows, and which of them each slot is.
+
+        Any order will do, and so will a few rows too many. With no slots it is the first input, which has the n points.
+        """
+        distinct, columns = np.unique(slots, return_inverse=True)
+        if not len(distinct):
+            return self.route(np.zeros(1, np.int64)), columns
+        array = int(self.array[distinct[0]])
+        if (self.array[distinct] == array).all() and self.sizes[array] <= 2 * len(distinct):
+            return Route([Part(array, None, self.sizes[array])], None), self.row[slots]
+        by_place = np.lexsort((self.row[distinct], self.array[distinct]))
+        return self.route(distinct[by_place]), by_place.argsort()[columns]
 
     def _part(self, array: int, rows: Array) -> Part:
         size = self.sizes[array]

@@ -23,7 +23,7 @@ import numpy as np
 
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Plan
-from reluc_runtime.staged.gradient import Coefficients, Shares, sensitivities_before_tail, slopes_of_outputs
+from reluc_runtime.staged.gradient import Derivative, sensitivities_before_tail, slopes_of_outputs
 from reluc_runtime.staged.head import Slab, split_into_slabs
 from reluc_runtime.staged.ops import Ops, Result, T, Want
 from reluc_runtime.staged.routing import Locations, joined
@@ -35,37 +35,42 @@ HEAD = 1
 
 
 class Stages:
-    """A plan's stages. `slab` limits the pieces in one product of the head, short of splitting a group."""
+    """A plan's stages. `slab` limits the pieces in one product of the head, short of splitting a group.
 
-    def __init__(self, plan: Plan, slab: int = 1 << 14) -> None:
+    Winners are worked out in `number_type`. A float type serves libraries that cannot compute with int64.
+    """
+
+    def __init__(self, plan: Plan, slab: int = 1 << 14, number_type: type[np.number] = np.int64) -> None:
         self.plan = plan
         self.slab = slab
 
         locations = Locations(plan.slots)
         locations.add(np.arange(plan.inputs))
         locations.add(plan.inputs + np.arange(plan.head.groups))
-        self.tail = split_into_stages(plan, locations)
+        self.tail = split_into_stages(plan, locations, number_type)
         self.outputs = locations.route(plan.outputs)
         self.reads_inputs = self.outputs.reads(INPUTS) or any(stage.reads(INPUTS) for stage in self.tail)
-        self.input_winners = np.zeros((plan.inputs, 1), np.int64)
+        self.input_winners = np.zeros((plan.inputs, 1), number_type)
+        self.head_numbers = plan.head.numbers.astype(number_type, copy=False)
 
         # Going backward ends in a product with the head's gradient. One stage on top of the head does not repay it.
         is_short = len(self.tail) <= 1 and not self.reads_inputs
         self.goes_backward = len(plan.outputs) < plan.inputs and not is_short
 
-        members = int(np.diff(plan.offsets)[plan.is_max].sum())
-        self._values_held = plan.slots + 2 * members  # Padding may double the members.
+        self._held_before_tail = plan.head.groups + len(plan.outputs) + plan.inputs * self.reads_inputs
+        self._held_by_stage = np.array([stage.sources.size + locations.sizes[stage.array] for stage in self.tail])
 
     @property
     def width(self) -> int:
         """The derivatives that each slot holds for each point; see gradient.py."""
         return len(self.plan.outputs) if self.goes_backward else self.plan.inputs
 
-    def size(self, want: Want) -> int:
-        """About how many numbers `run` holds for each point."""
+    def size(self, want: Want, first_stage: int = 0) -> int:
+        """About how many numbers `run` holds for each point, if the stages before `first_stage` are known."""
+        held = self._held_before_tail + int(self._held_by_stage[first_stage:].sum())
         if not want.gradient:
-            return self._values_held
-        return self._values_held * (1 + self.width) + self.plan.head.groups * self.plan.inputs
+            return held
+        return held * (1 + self.width) + self.plan.head.groups * self.plan.inputs
 
     @functools.cached_property
     def slabs(self) -> list[Slab]:
@@ -83,20 +88,25 @@ class Stages:
             gradient=None if first.gradient is None else joined(ops, [result.gradient for result in results]),
         )
 
-    def run(self, ops: Ops[T], X: T, want: Want, head: Result[T]) -> Result[T]:
-        """The outputs at the points X, given the head's result there."""
+    def run(self, ops: Ops[T], X: T, want: Want, head: Result[T], known: Mapping[int, T] | None = None) -> Result[T]:
+        """The outputs at the points X, given the head's result there.
+
+        If only values are wanted, `known` may give those of some stages, by their arrays. These are then not run.
+        """
         head = self._with_winning_pieces(ops, head, want)
 
         # Each of these maps the number of an array to what is known of its slots.
-        values: dict[int, T] = {HEAD: head.value}
+        values: dict[int, T] = {HEAD: head.value, **(known or {})}
         winners: dict[int, T] = {HEAD: head.winner}
-        derivatives: dict[int, Coefficients | Shares[T]] = {}
+        derivatives: dict[int, Derivative[T]] = {}
         if self.reads_inputs:
             values[INPUTS] = ops.transpose(X, (1, 0))
             if want.winner:
                 winners[INPUTS] = ops.for_each_point(self.input_winners, X)
 
         for stage in self.tail:
+            if stage.array in values:
+                continue
             result = stage.run(ops, values, winners, want)
             values[stage.array] = result.value
             if result.winner is not None:
@@ -119,7 +129,7 @@ class Stages:
         rows = result.winner
         return Result(
             value=result.value,
-            winner=ops.take(ops.constant(head.numbers), rows) if want.winner else None,
+            winner=ops.take(ops.constant(self.head_numbers), rows) if want.winner else None,
             gradient=ops.take(ops.constant(head.A), rows) if want.gradient else None,
         )
 
@@ -128,14 +138,14 @@ class Stages:
         """The derivative of the inputs, or of the outputs, in themselves, as [width, 1, width]."""
         return np.eye(self.width)[:, None]
 
-    def _forward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Coefficients | Shares[T]]) -> T:
+    def _forward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Derivative[T]]) -> T:
         """The gradient as [outputs, n, inputs], from the inputs on."""
         slopes = {HEAD: head_slopes}
         if self.reads_inputs:
             slopes[INPUTS] = ops.for_each_point(self._identity, X)
         return slopes_of_outputs(ops, derivatives, self.outputs, slopes, self.width)
 
-    def _backward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Coefficients | Shares[T]]) -> T:
+    def _backward(self, ops: Ops[T], X: T, head_slopes: T, derivatives: Mapping[int, Derivative[T]]) -> T:
         """The same gradient, from the outputs back. An input acts on them directly, and through the head."""
         start = ops.for_each_point(self._identity, X)
         sensitivities = sensitivities_before_tail(ops, derivatives, self.outputs, start, self.width)

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 
 from reluc_runtime.base.types import Array
+from reluc_runtime.staged.numpy import sparse_slopes
 
 DENSE_SHARE = 16  # A dense product is quicker while at least one weight in so many is nonzero.
 
@@ -34,7 +35,12 @@ class TorchOps:
 
     def table(self, X: torch.Tensor, weights: Array) -> torch.Tensor:
         matrix = self.constant(weights)
-        return torch.addmm(matrix[-1], X, matrix[:-1])
+        if weights.ndim == 2:
+            return torch.addmm(matrix[0], X, matrix[1:])
+        return torch.baddbmm(matrix[:, :1], X.expand(len(matrix), -1, -1), matrix[:, 1:])
+
+    def largest_piece(self, X: torch.Tensor, weights: Array) -> torch.Tensor:
+        return self.table(X, weights).amax(-1, keepdim=True)
 
     def product(self, weights: sparse.csr_array, values: torch.Tensor) -> torch.Tensor:
         if id(weights) not in self._products:
@@ -81,11 +87,18 @@ class TorchOps:
     def sum(self, values: torch.Tensor, axis: int, keepdims: bool = False) -> torch.Tensor:
         return values.sum(axis, keepdims)
 
-    def argmax(self, values: torch.Tensor, axis: int) -> torch.Tensor:
-        return values.argmax(axis)
+    def max_and_position(self, values: torch.Tensor, axis: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
+        top, position = values.max(axis, keepdim=True)
+        return top, position
 
-    def argmin(self, values: torch.Tensor, axis: int) -> torch.Tensor:
-        return values.argmin(axis)
+    def argmin(self, values: torch.Tensor, axis: int, length: int) -> torch.Tensor:
+        return values.argmin(axis, keepdim=True)
+
+    def at_least(self, values: torch.Tensor, floor: Array) -> torch.Tensor:
+        return torch.maximum(values, self.constant(floor))
+
+    def minimum(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        return torch.minimum(left, right)
 
     def exp(self, values: torch.Tensor) -> torch.Tensor:
         return values.exp()
@@ -105,8 +118,9 @@ class SparseTorchOps(TorchOps):
 
     def table(self, X: torch.Tensor, weights: Array) -> torch.Tensor:
         if id(weights) not in self._products:
-            self._products[id(weights)] = self._multiplier(sparse.csr_array(weights[:-1].T))
-        return self._products[id(weights)](X.T).T + self.constant(weights)[-1]
+            self._products[id(weights)] = self._multiplier(sparse_slopes(weights))
+        by_group = self._products[id(weights)](X.T).reshape(*weights.shape[:-2], weights.shape[-1], len(X))
+        return by_group.transpose(-1, -2) + self.constant(weights)[..., :1, :]
 
     def _multiplier(self, weights: sparse.csr_array) -> Multiplier:
         return self._sparse(weights).matmul

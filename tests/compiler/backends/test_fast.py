@@ -5,14 +5,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
-from reluc.backends import fast
+from reluc.backends import body, fast
 from support.cases import random_envelope, random_pieces, tangent_planes
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(fast, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(fast, "GPU_SLAB", 8)
+    monkeypatch.setattr(fast, "BLOCK_VALUES", 1)
+    monkeypatch.setattr(fast, "FEW_VALUES", 1)
+    monkeypatch.setattr(fast, "LEAST_BLOCKS", 1)
+    monkeypatch.setattr(fast, "ROWS_FOR_A_TAIL", 1)
+    monkeypatch.setattr(fast, "LEAST_PER_RESULT", 0)
+    monkeypatch.setattr(fast, "LEAST_FOR_BLOCKS", 1)
+    monkeypatch.setattr(fast, "LEAST_PLAIN_FOR_BLOCKS", 1)
+    monkeypatch.setattr(body, "GPU_SLAB", 8)
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])

@@ -7,15 +7,15 @@ from numpy.testing import assert_array_equal
 
 import reluc
 from reluc_models.ir.simplify import simplify
-from reluc_models.ir.to_plan import to_plan
+from reluc_models.ir.to_plan import HeadRule, to_plan
 from support.interpreters import run_plan, run_program
 from support.recipes import recipes
 
 
-@given(recipes(), st.sampled_from([1000, 4, 3]), st.booleans())
-def test_to_plan_keeps_values_and_winners(recipe, longest, simplified):
+@given(recipes(), st.sampled_from([1, 3]), st.sampled_from([1000, 4, 3]), st.booleans())
+def test_to_plan_keeps_values_and_winners(recipe, shortest, longest, simplified):
     program = simplify(recipe.envelope.program) if simplified else recipe.envelope.program
-    plan = to_plan(program, longest)
+    plan = to_plan(program, HeadRule(shortest, longest))
     plan.validate()
     assert np.diff(plan.head.offsets).max(initial=0) <= longest
     result = run_plan(plan, recipe.points)

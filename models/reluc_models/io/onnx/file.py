@@ -1,5 +1,6 @@
 """Opening an ONNX file as data."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,24 @@ def remove_guard(model: onnx.ModelProto) -> None:
         for position in reversed(range(len(entries))):
             if entries[position].name.startswith(GUARD_PREFIX):
                 del entries[position]
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that these outputs depend on, in order. A subgraph may read any earlier tensor."""
+    needed = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(_tensors_read(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _tensors_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _tensors_read(inner)
 
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
