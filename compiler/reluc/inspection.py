@@ -12,7 +12,8 @@ from reluc.pipeline import compile
 from reluc.report import Report
 from reluc_models.io.detection import is_onnx
 from reluc_models.io.files import reading
-from reluc_models.io.onnx.file import data_inputs, open_model, recorded, remove_guard
+from reluc_models.io.onnx.file import data_inputs, open_model, recorded
+from reluc_models.io.onnx.own import remove_guard
 from reluc_models.io.reading import read
 from reluc_runtime.base.errors import Error, one_line
 from reluc_runtime.base.types import PathLike

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 
-BATCH_VALUES = 1 << 21  # The values in the widest tensor of one run.
+# The values in the widest tensor of one run. They should stay in a CPU's cache, keep a GPU busy, and fit in the
+# 128 MiB that WebGPU promises for a buffer.
+BATCH_VALUES = {"cpu": 1 << 21, "cuda": 1 << 26, "webgpu": 1 << 24}
 GUESSED_WIDEST = 4096  # That tensor's values for one point, in a file that does not say.
 
 
@@ -72,7 +74,7 @@ class Model:
             self.session = open_session(content, folder, device)
             self.metadata = parse_metadata(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY))
             self._describe_graph()
-            self._describe_function()
+            self._describe_function(device)
         except Error:
             raise
         except Exception as cause:  # onnxruntime's exceptions share no other base.
@@ -103,7 +105,7 @@ class Model:
         self._takes_matrix = self._fixed_batch is None and len(inputs) == 1 and len(inputs[0].shape) == 2
         self._outputs = [tensor.name for tensor in outputs]
 
-    def _describe_function(self) -> None:
+    def _describe_function(self, device: Device) -> None:
         """What the metadata adds."""
         self.domain = Box.from_json(self.metadata.get("domain"), self.inputs)
         self.named_inputs = self.metadata.get("input_names")
@@ -114,7 +116,7 @@ class Model:
         self._reach = None if reach is None else Reach.from_json(reach, self.inputs)
         self._fences: dict[np.dtype, Fence] = {}  # For each type of points that has come.
         widest = max(self.metadata.get("widest", GUESSED_WIDEST), self.inputs)
-        self._batch_size = self._fixed_batch or max(BATCH_VALUES // widest, 1)
+        self._batch_size = self._fixed_batch or max(BATCH_VALUES[device] // widest, 1)
         self._value_outputs = ["y"] if self.metadata else self._outputs  # Our own file's other outputs are not values.
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes, Path, Device]]:

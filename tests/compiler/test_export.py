@@ -11,9 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import reluc
 from reluc.backends import writing
-from support.cases import random_pieces
-
-LINEAR = {"Gemm", "MatMul", "Reshape", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Transpose"}
+from support.cases import LINEAR_AND_RELU, random_pieces
 
 
 @pytest.fixture
@@ -33,7 +31,7 @@ def test_files_are_valid_and_repeatable(f, path, form, rng):
     model, X = onnx.load(path), rng.normal(size=(5, 3))
     assert_allclose(ReferenceEvaluator(model).run(["y"], {"x": X})[0], f(X)[:, None])
     operators = [node.op_type for node in model.graph.node]
-    assert set(operators) <= LINEAR | {"Relu"} if form == "relu" else operators == ["Gemm", "Relu"] * 6 + ["Gemm"]
+    assert set(operators) <= LINEAR_AND_RELU if form == "relu" else operators == ["Gemm", "Relu"] * 6 + ["Gemm"]
 
 
 @pytest.mark.parametrize("m", [1, 2, 3, 100, 128, 3000])

@@ -26,7 +26,7 @@ def test_load_casts_batches_and_pickles(f, path, rng, monkeypatch):
     reluc.export(f, path, dtype="float32", domain=(-3, 3))
     model = reluc.load(path)
     path.unlink()
-    monkeypatch.setattr(sessions, "BATCH_VALUES", 100)
+    monkeypatch.setitem(sessions.BATCH_VALUES, "cpu", 100)
     X = rng.integers(-3, 4, (77, 3))
     assert_allclose(pickle.loads(pickle.dumps(model))(X), f(X), atol=1e-5)
     assert model(X[:0]).shape == (0,)

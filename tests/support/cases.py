@@ -4,6 +4,8 @@ import numpy as np
 
 import reluc
 
+LINEAR_AND_RELU = {"Gemm", "MatMul", "Add", "Sub", "Mul", "Gather", "Split", "Concat", "Reshape", "Transpose", "Relu"}
+
 
 def integer_points(rng, d, count=60):
     return rng.integers(-4, 5, (count, d)).astype(float)

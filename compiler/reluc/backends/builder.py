@@ -21,7 +21,7 @@ import onnx
 from onnx import helper
 from scipy import sparse
 
-from reluc_models.io.onnx.file import needed_nodes
+from reluc_models.io.onnx.own import needed_nodes
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, Numbers, Precision
 

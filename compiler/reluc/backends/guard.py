@@ -12,7 +12,7 @@ from scipy import sparse
 
 from reluc.backends.builder import Tensor
 from reluc.backends.ops import OnnxOps
-from reluc_models.io.onnx.file import GUARD_PREFIX, GUARDED_PREFIX
+from reluc_models.io.onnx.own import GUARD_PREFIX, GUARDED_PREFIX
 from reluc_runtime.base.box import Box
 
 

@@ -26,7 +26,7 @@ from reluc.checks.exports import require_within_tolerance
 from reluc.report import Report
 from reluc.source import Source
 from reluc_models.io.files import replacing
-from reluc_models.io.onnx.file import needed_nodes
+from reluc_models.io.onnx.own import needed_nodes
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION, Digests

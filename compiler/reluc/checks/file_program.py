@@ -4,8 +4,8 @@ import math
 
 import onnx
 
-from reluc_models.io.onnx.file import needed_nodes, remove_guard
 from reluc_models.io.onnx.importer import from_model
+from reluc_models.io.onnx.own import keep_only_values
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_runtime.base.errors import Error
@@ -22,30 +22,9 @@ def file_program(model: Model) -> Program | None:
     proto = onnx.load_model_from_string(model.content)
     if sum(math.prod(tensor.dims) for tensor in proto.graph.initializer) > MOST_WEIGHTS:  # Some may be external.
         return None
-    if model.metadata:
-        _keep_values_for_few_points(proto.graph)
-        remove_guard(proto)
+    keep_only_values(proto)
     try:
         f = from_model(proto, model.folder)
     except Error:
         return None
     return simplify(f.program) if (f.inputs, f.size) == (model.inputs, model.size) else None
-
-
-def _keep_values_for_few_points(graph: onnx.GraphProto) -> None:
-    """Cut one of our own graphs down to what gives `y`. A `fast` file's If becomes its branch without blocks."""
-    nodes: list[onnx.NodeProto] = []
-    for node in graph.node:
-        nodes.extend(_first_branch(node) if node.op_type == "If" else [node])
-    outputs = [output for output in graph.output if output.name == "y"]
-    graph.CopyFrom(
-        onnx.helper.make_graph(needed_nodes(nodes, ["y"]), graph.name, graph.input, outputs, graph.initializer)
-    )
-
-
-def _first_branch(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    branch = onnx.helper.get_node_attr_value(node, "then_branch")
-    copies = [
-        onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in zip(branch.output, node.output)
-    ]
-    return [*branch.node, *copies]

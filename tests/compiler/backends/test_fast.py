@@ -86,3 +86,61 @@ def test_extra_outputs_are_refused_where_there_are_none(path):
         reluc.export(x.max(), path, winner=True)
     with pytest.raises(reluc.Error, match="sum"):
         reluc.export(abs(x).sum(), path, form="fast", winner=True)
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def test_a_network_is_its_own_layers(path, rng, monkeypatch):
+    monkeypatch.undo()
+    f = reluc.inputs(4)
+    for width in (30, 30):
+        f = reluc.relu(rng.normal(size=(width, f.size)) @ f + rng.normal(size=width))
+    reluc.export(rng.normal(size=(2, 30)) @ f, path, form="fast", dtype="float32")
+    assert [name for name in operators(path) if name != "Transpose"] == ["Gemm", "Relu", "Gemm", "Relu", "Gemm", "Gemm"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("m", [385, 1001, 1543])
+def test_a_long_max_in_parts_loses_no_piece(m, dtype, path, monkeypatch):
+    monkeypatch.undo()
+    slopes = np.arange(m)
+    reluc.export(reluc.max_affine(2 * slopes[:, None], -(slopes**2)), path, form="fast", dtype=dtype)
+    X = np.tile(slopes, 12)[:, None].astype(dtype)
+    session = onnxruntime.InferenceSession(path)
+    for count in (1, m, len(X)):
+        assert_array_equal(session.run(None, {"x": X[:count]})[0], X[:count] ** 2)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_winners_past_what_a_float32_counts(target, path):
+    f = reluc.max_affine([[-1.0], [1.0]])
+    for doubling in range(25):
+        f = reluc.maximum(f, f + 2.0**-doubling)
+    X = np.array([[-1.0], [1.0]])
+    reluc.export(f, path, form="fast", dtype="float64", target=target, winner=True)
+    assert reluc.load(path).winner(X).tolist() == [2**26 - 2, 2**26 - 1]
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize("seed", range(8))
+def test_read_opens_a_fast_file(seed, target, path):
+    f, X, y = random_envelope(seed)
+    reluc.export(f, path, form="fast", target=target, gradient=bool(seed % 2))
+    assert_array_equal(reluc.read(path)(X), y)
+
+
+def test_a_file_for_a_gpu_uses_what_cuda_is_quick_at_and_has_kernels_for(path, rng, monkeypatch):
+    monkeypatch.undo()
+    f = reluc.max_affine(*tangent_planes(rng, 4000, 2))
+    reluc.export(f, path, form="fast", target="gpu")
+    assert {"ArgMax", "GatherElements"} <= set(operators(path))
+    assert "ReduceMax" not in operators(path)
+    reluc.export(f, path, form="fast", target="gpu", domain=(-1, 1))
+    assert "Floor" in operators(path)
+
+    reluc.export(reluc.minimum(f, -f[0] * 2, 3), path, form="fast", target="gpu", winner=True, gradient=True)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    int64 = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.INT64}
+    assert {node.op_type for node in graph.node if int64 & set(node.input)} <= {"Gather", "GatherElements"}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from reluc_runtime.base.box import Box
-from support.cases import random_pieces, tangent_planes
+from support.cases import LINEAR_AND_RELU, random_pieces, tangent_planes
 from support.runtimes import in_onnxruntime, in_openvino, in_reference, in_tract, in_webgpu, with_dtypes
 
 DTYPES = ["float32", "float64"]
@@ -149,7 +149,7 @@ def test_the_report_says_what_a_bare_file_does_outside(path):
     assert reluc.export(f, path).outside is None
 
 
-@pytest.mark.parametrize("options", [{"form": "relu"}, {"form": "fast", "target": "gpu"}])
+@pytest.mark.parametrize("options", [{"form": "relu"}, {"form": "fast"}, {"form": "fast", "target": "gpu"}])
 @pytest.mark.parametrize("inputs", [2, 40])
 def test_read_and_inspect_leave_the_guard_out(inputs, options, path, rng):
     A, b = random_pieces(rng, 9, inputs)
@@ -165,17 +165,7 @@ def test_read_and_inspect_leave_the_guard_out(inputs, options, path, rng):
     if options["form"] == "relu":
         report = reluc.inspect(path)
         assert (report.relus, report.relu_depth) == (guarded.pieces - 1, report.depth)
-        assert set(report.operators) <= {
-            "Add",
-            "Sub",
-            "Mul",
-            "MatMul",
-            "Relu",
-            "Gather",
-            "Concat",
-            "Split",
-            "Transpose",
-        }
+        assert set(report.operators) <= LINEAR_AND_RELU
 
 
 @pytest.mark.parametrize("options", FORMS)

@@ -1,6 +1,5 @@
 """Opening an ONNX file as data."""
 
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +12,6 @@ from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.devices import raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
-
-# How the names start in the guard of one of our files, which gives NaN outside its domain.
-GUARD_PREFIX = "guard/"  # Those of the nodes and constants that tell where a point is.
-GUARDED_PREFIX = "guarded/"  # That of the node that puts in the NaN. Its second input has the values.
 
 
 def open_model(path: PathLike) -> onnx.ModelProto:
@@ -41,39 +36,6 @@ def recorded(model: onnx.ModelProto) -> FileMetadata:
     """What reluc recorded in the model; empty for anyone else's."""
     entries = {entry.key: entry.value for entry in model.metadata_props}
     return parse_metadata(entries.get(METADATA_KEY))
-
-
-def remove_guard(model: onnx.ModelProto) -> None:
-    """Leave only the nodes that give the values. The metadata states the domain that the guard stands for."""
-    if recorded(model).get("domain") is None:
-        return
-    graph = model.graph
-    for node in graph.node:
-        if node.name.startswith(GUARDED_PREFIX):
-            node.op_type = "Identity"
-            node.input[:] = node.input[1:2]
-    for entries in (graph.node, graph.initializer):
-        for position in reversed(range(len(entries))):
-            if entries[position].name.startswith(GUARD_PREFIX):
-                del entries[position]
-
-
-def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
-    """The nodes that these outputs depend on, in order. A subgraph may read any earlier tensor."""
-    needed = set(outputs)
-    kept = []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            needed.update(_tensors_read(node))
-            kept.append(node)
-    return kept[::-1]
-
-
-def _tensors_read(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _tensors_read(inner)
 
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:

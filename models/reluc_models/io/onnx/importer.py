@@ -17,10 +17,11 @@ from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Groups, Input, Node, the_input
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.file import data_inputs, open_model, recorded, remove_guard, to_array
+from reluc_models.io.onnx.file import data_inputs, open_model, recorded, to_array
 from reluc_models.io.onnx.folding import fold
 from reluc_models.io.onnx.moving import MOVING, move, required, split_to_sequence
 from reluc_models.io.onnx.operators import OPERATORS
+from reluc_models.io.onnx.own import keep_only_values
 from reluc_models.io.onnx.symbolic import MOST_ENTRIES, SymbolicTensor, Value, constants, require_size
 from reluc_models.metadata import Metadata
 from reluc_runtime.base.arguments import finite
@@ -49,7 +50,7 @@ READABLE = {*OPERATORS, *MOVING, *ON_CONSTANTS, "Shape", "Size", "SplitToSequenc
 
 def read(path: PathLike) -> Envelope:
     model = open_model(path)
-    remove_guard(model)
+    keep_only_values(model)
     return from_model(model, Path(path).resolve().parent)
 
 
