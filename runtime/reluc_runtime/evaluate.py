@@ -15,7 +15,8 @@ Everything else becomes an array and goes to an `Evaluator`, whose `run` chooses
 
 import functools
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
 
     from reluc_runtime.cpu.kernel import Kernel
     from reluc_runtime.tensors import TensorRunner
+
+Owner = TypeVar("Owner")
+Made = TypeVar("Made")
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
@@ -139,6 +143,21 @@ def _most_for_few_points(plan: Plan, dtype: np.dtype) -> int:
     if plan.head.A.size * dtype.itemsize >= CACHE_BYTES:  # The fused kernel would fetch them again for every tile.
         return sys.maxsize
     return 32 * THREADS
+
+
+def untraced(function: Callable[[Owner], Made]) -> Callable[[Owner], Made]:
+    """Keep `torch.compile` out of a method. It would take numpy's work for torch's, and fail."""
+
+    @functools.wraps(function)
+    def call(owner: Owner) -> Made:
+        if "torch._dynamo" not in sys.modules:  # `is_compiling` is False in a call that holds no tensor.
+            return function(owner)
+        import torch
+
+        result: Made = torch.compiler.disable(function)(owner)
+        return result
+
+    return call
 
 
 class Runner:

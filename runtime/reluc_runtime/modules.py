@@ -7,13 +7,14 @@ import torch
 from reluc_runtime.base.arguments import as_result, is_single, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.labels import by_name
-from reluc_runtime.tensors import is_outside, refuse
+from reluc_runtime.gpu import card
+from reluc_runtime.tensor_domain import is_outside, nan_where, refuse
 
 
 class PointsModule(torch.nn.Module):
     """Maps (n, inputs) to (n, outputs), or to (n,) for one output. It matches names, and keeps to its domain.
 
-    A traced or compiled graph cannot raise an error, and nor can `vmap`. There a point outside gives NaN.
+    A traced, compiled or CUDA graph cannot raise an error, and nor can `vmap`. There a point outside gives NaN.
     """
 
     def __init__(self, inputs: int, names: Sequence[str] | None, domain: Box | None) -> None:
@@ -39,8 +40,8 @@ class PointsModule(torch.nn.Module):
         if any_outside:
             refuse(self.domain, points)
         values = self.evaluate(points)
-        if any_outside is None:  # A product, so that the gradient is NaN too.
-            values = values * torch.where(outside.any(dim=1, keepdim=True), torch.nan, 1.0).to(values.dtype)
+        if any_outside is None:
+            values = nan_where(outside, values)
         return as_result(values, single)
 
     def _as_tensor(self, x: object) -> torch.Tensor:
@@ -51,7 +52,7 @@ class PointsModule(torch.nn.Module):
 
 def any_if_known(flags: torch.Tensor) -> bool | None:
     """Whether any is set; None where code may not depend on a tensor's values."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not card.can_read(flags):
         return None
     try:
         return bool(flags.any())

@@ -1,70 +1,29 @@
 """A plan at points that are a torch tensor: their type, their device, their domain, and autograd."""
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import NoReturn, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import torch
 
-from reluc_runtime.base.arguments import as_result, is_single, real
+from reluc_runtime.base.arguments import as_result, is_single
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.index import Index
+from reluc_runtime.gpu import card
 from reluc_runtime.gpu.evaluator import DeviceEvaluator
 from reluc_runtime.staged.ops import GRADIENT, VALUE, Want
 from reluc_runtime.staged.stages import Stages
+from reluc_runtime.tensor_domain import fits_float32, is_outside, nan_where, require_inside
 
 BATCH_SLOPES = 1 << 26  # The most entries of a gradient that the backward pass holds at once.
 
 # From (n, inputs) points that autograd does not track, to (n, outputs) values or winners, or to their gradients.
 # One output has no axis of its own.
 Run: TypeAlias = Callable[[torch.Tensor, Want], torch.Tensor]
-
-
-def fits_float32(X: torch.Tensor) -> bool:
-    """Whether numpy's promotion would keep float32 with this tensor's type."""
-    most_bytes = 4 if X.is_floating_point() else 2
-    return X.element_size() <= most_bytes
-
-
-def require_inside(box: Box, X: torch.Tensor) -> None:
-    """Refuse (n, inputs) points outside a domain. From another device, only the verdict is fetched."""
-    if X.is_cpu and X.element_size() >= 4:  # numpy has no bfloat16.
-        box.require(X.detach().numpy())
-    elif is_outside(box, X).any():
-        refuse(box, X)
-
-
-def is_outside(box: Box, X: torch.Tensor) -> torch.Tensor:
-    """Which entries of (n, inputs) points `Box.require` would refuse, in torch's own operations."""
-    is_narrow = (X.is_floating_point() and fits_float32(X)) or X.device.type == "mps"  # MPS has no float64.
-    X = X.detach().to(torch.float32 if is_narrow else torch.float64)
-    # A tensor that is made during a trace belongs to that trace, and cannot be kept.
-    sides = _sides if torch.compiler.is_compiling() or torch.jit.is_tracing() else _kept_sides
-    lo, hi = sides(box, X.dtype, X.device)
-    outside = (X < lo) | (X > hi)  # noqa: SIM300
-    if box.strict:
-        return outside | ((X.sum(dim=1, keepdim=True) - 1).abs() > box.sum_slack)
-    return outside
-
-
-def _sides(box: Box, dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    accepted = box.accepted(np.float32 if dtype == torch.float32 else np.float64)
-    return torch.tensor(accepted.lo, dtype=dtype, device=device), torch.tensor(accepted.hi, dtype=dtype, device=device)
-
-
-_kept_sides = functools.lru_cache(maxsize=64)(_sides)
-
-
-def refuse(box: Box, X: torch.Tensor) -> NoReturn:
-    """Raise the error for points of which some are outside."""
-    with contextlib.suppress(RuntimeError):  # Under `torch.func`, a tensor cannot become an array.
-        box.require(real(X, "points"))
-    raise Error("a point is outside the domain. Compile or prune the source with a wider domain, or none")
 
 
 class OnArrays(Protocol):
@@ -109,12 +68,19 @@ class TensorRunner:
         points = X if is_batch else X.reshape(1, self.inputs)
         dtype = torch.float32 if self._is_float32 and fits_float32(X) else torch.float64
         run = self._run_for(dtype, X.device)
-        if self.domain is not None:  # Before the cast, as the slack depends on the points' own type.
-            require_inside(self.domain, points)
-        points = points.to(dtype).contiguous()
+        points = self._within_domain(points, dtype).contiguous()
         is_tracked = want is VALUE and points.requires_grad
         results = Differentiable.apply(points, run) if is_tracked else run(points.detach(), want)
         return results[0] if single else results
+
+    def _within_domain(self, X: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """The points in this type. They are checked before the cast, as the slack depends on their own type."""
+        if self.domain is None:
+            return X.to(dtype)
+        if not card.can_read(X):  # A CUDA graph cannot raise an error.
+            return nan_where(is_outside(self.domain, X), X.to(dtype))
+        require_inside(self.domain, X)
+        return X.to(dtype)
 
     def _run_for(self, dtype: torch.dtype, device: torch.device) -> Run:
         if (dtype, device) not in self._runs:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import reluc
-from reluc_runtime.tensors import is_outside
+from reluc_runtime.tensor_domain import is_outside
 
 SOURCE = reluc.parse("max(x, 2*x - 10, -x)")
 PRUNED = SOURCE.prune((0, 1))

@@ -1,5 +1,7 @@
 """The GPU's path, through the public methods. With a CUDA device these tests run on it."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,9 @@ from scipy.special import logsumexp
 
 import reluc
 from reluc_runtime import tensors
+from reluc_runtime.base.box import Box
 from reluc_runtime.gpu import card, evaluator, in_torch
+from reluc_runtime.tensor_domain import is_plainly_inside
 from support.cases import random_envelope, random_pieces, tangent_planes
 from support.on_device import DEVICE, HAS_CUDA, as_on_a_gpu, evaluator_of, on_device
 
@@ -212,11 +216,59 @@ def test_layouts_of_points_and_autograd(way, rng):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torch")
-def test_a_compiled_function_may_call_an_envelope(kernels):
+def test_a_compiled_function_may_be_the_first_to_call_an_envelope(kernels):
     f = reluc.parse("max(x, y, 1)")
-    f([0, 0])  # Torch's compiler cannot follow the making of a plan.
-    doubled = torch.compile(lambda X: 2 * f(X), backend="eager")
-    assert on_device(doubled, np.array([[2.0, 3.0], [0.0, 0.0]])).tolist() == [6, 2]
+    g = reluc.parse("min(x, y)")
+    compiled = torch.compile(lambda X: 2 * f(X) + g.winner(X), backend="eager")
+    assert on_device(compiled, np.array([[3.0, 2.0], [0.0, 0.0]])).tolist() == [7, 2]
+
+
+def test_a_tracked_result_may_be_changed_in_place(way):
+    f = reluc.parse("max(x, y) + abs(x)")
+    with torch.inference_mode():  # The tables that this call makes must serve autograd too.
+        f.gradient(torch.zeros(1, 2, device=DEVICE))
+    X = torch.tensor([[-1.0, 2.0]], dtype=torch.float64, device=DEVICE, requires_grad=True)
+    y = f(X)
+    y *= 2
+    y.sum().backward()
+    assert X.grad.tolist() == [[-2, 2]]
+
+
+def test_a_graph_records_the_index_that_its_warm_up_used_and_keeps_it(kernels, rng, monkeypatch):
+    A, b = tangent_planes(rng, 2000, 2)
+    f = reluc.max_affine(A, b).warm_up((-1, 1))
+    X = rng.uniform(-1, 1, (5, 2))
+    points = torch.tensor(X, device=DEVICE)
+    f.winner(points)
+    grids = weakref.ref(evaluator_of(f).kernels.index._copy)
+    f.warm_up((-2, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(card, "can_read", lambda X: False)
+        patch.setattr(torch, "tensor", None)  # A graph cannot record the sending of a table.
+        assert f.winner(points).tolist() == (X @ A.T + b).argmax(axis=1).tolist()
+    f.winner(points)
+    assert grids() not in (None, evaluator_of(f).kernels.index._copy)
+
+
+def test_a_graph_gives_no_result_outside_the_domain(way, monkeypatch):
+    f = reluc.parse("max(x, 2*y, 5*x - 9)").prune((-1, 1))
+    X = np.array([[1.0, 0.0], [3.0, 0.0], [0.0, 0.5]])
+    monkeypatch.setattr(card, "can_read", lambda X: False)
+    assert_array_equal(on_device(f, X), [1, np.nan, 1])
+    assert_array_equal(on_device(f.winner, X), [0, -1, 1])
+    assert_array_equal(on_device(f.to_torch().requires_grad_(False).to(DEVICE), X), [1, np.nan, 1])
+
+
+@both_types
+def test_the_extremes_show_that_points_are_inside_a_domain(dtype):
+    box = Box(np.array([0.0, -np.inf]), np.array([0.1, 5.0]))
+    for points, expected in [
+        ([[0.1, -1e30], [0, 5]], True),
+        ([[0.2, 0], [0, 0]], False),
+        ([[0, 0], [-0.1, 0]], False),
+        ([[np.nan, 0], [7, 0]], False),
+    ]:
+        assert is_plainly_inside(box, torch.tensor(np.array(points, dtype), device=DEVICE)) == expected
 
 
 def test_stored_products_come_in_batches(way, rng, monkeypatch):
@@ -318,10 +370,14 @@ def test_points_with_more_entries_than_int32_counts(rng):
 
 
 @needs_cuda
-def test_a_plain_max_can_be_recorded_in_a_cuda_graph(rng):
-    A, b, X = integers(rng, "float32", 5000, 9, 300)
+@pytest.mark.parametrize("kind", ["scanned", "indexed", "pruned"])
+def test_a_plain_max_can_be_recorded_in_a_cuda_graph(kind, rng):
+    d = 2 if kind == "indexed" else 9
+    A, b = tangent_planes(rng, 50 if kind == "pruned" else 5000, d)
+    X = rng.uniform(-1, 1, (300, d))
     f = reluc.max_affine(A, b)
-    points = torch.zeros(X.shape, device=DEVICE)
+    f = f.prune((-1, 1)) if kind == "pruned" else f.warm_up((-1, 1))
+    points = torch.zeros(X.shape, dtype=torch.float64, device=DEVICE)
     f.winner(points)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

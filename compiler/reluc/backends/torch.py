@@ -15,7 +15,7 @@ from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.types import Array
 from reluc_runtime.modules import PointsModule, any_if_known
 from reluc_runtime.reach import Reach
-from reluc_runtime.tensors import is_outside
+from reluc_runtime.tensor_domain import is_outside
 
 
 class SparseLinear(torch.nn.Module):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from reluc_runtime.base.ragged import batches
 from reluc_runtime.cpu.index import Index
 from reluc_runtime.gpu import in_torch, kernels, tables
 from reluc_runtime.gpu.index import DeviceIndex
@@ -99,7 +98,7 @@ class Kernels:
         return gradients
 
     def takes_one_launch(self, X: torch.Tensor) -> bool:
-        """Whether the values of a whole job do."""
+        """Whether a single launch gives the values of a whole job at these points."""
         if self.index is not None and self.index.useful:
             return True
         return not self.stored and self._scans_for(VALUE)[0].segments(X.shape[0]) == 1
@@ -107,7 +106,7 @@ class Kernels:
     def _values_or_winners(self, X: torch.Tensor, want: Want) -> torch.Tensor:
         n = X.shape[0]
         if n > self._most_points:
-            return torch.cat([self._values_or_winners(X[rows], want) for rows in batches(n, self._most_points)])
+            return in_torch.in_batches(functools.partial(self._values_or_winners, want=want), X, self._most_points)
         if want is VALUE:
             values = X.new_empty(n)
             self._fill(X, want, values, self._no_winners)
@@ -117,8 +116,7 @@ class Kernels:
         return winners
 
     def _fill(self, X: torch.Tensor, want: Want, values: torch.Tensor, winners: torch.Tensor) -> None:
-        if self.index is not None and self.index.prepare(X):
-            self.index.run(X, want, values, winners)
+        if self.index is not None and self.index.look_up(X, want, values, winners):
             return
         for scan in self._scans_for(want):
             scan.run(X, values, winners)

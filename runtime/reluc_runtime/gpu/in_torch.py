@@ -10,7 +10,7 @@ import torch
 
 from reluc_runtime.base.actions import NO_WINNER
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.gpu.card import can_read, full_precision_type, product
+from reluc_runtime.gpu import card
 from reluc_runtime.gpu.tiles import LARGEST_TO_SPLIT
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.ops import Result, Want
@@ -63,7 +63,7 @@ class Staged:
         Asking whether there are any makes the host wait. Where it may not, those points get no result.
         """
         largest = LARGEST_TO_SPLIT if self.dtype == torch.float32 else torch.inf
-        may_wait = can_read(X)
+        may_wait = card.can_read(X)
         if may_wait and torch.linalg.vector_norm(X, torch.inf).item() < largest:
             return results
         is_odd = ~(X.abs() < largest).all(dim=1)
@@ -81,7 +81,7 @@ class Staged:
         if want.gradient:  # At a tie it is the winner's, if there is one.
             want = Want(winner=self.plan.no_winner is None, gradient=True)
         size = self.stages.size(want) + (len(self.plan.head.b) if kernels is None else kernels.stored)
-        run = functools.partial(self._run_batch, ops[full_precision_type(X)], want, kernels)
+        run = functools.partial(self._run_batch, ops[card.full_precision_type(X)], want, kernels)
         with _without_autocast(X.device):
             return in_batches(run, X, BATCH_VALUES // size)
 
@@ -95,13 +95,13 @@ class Staged:
         result = self.stages.run(ops, points, want, head)
 
         wanted = result.gradient if want.gradient else result.winner if want.winner else result.value
-        wanted = wanted.transpose(0, 1)
-        # A copy, since an output may be a view of the points or of a constant.
+        wanted = wanted.transpose(0, 1).squeeze(1)
+        # A copy, since an output may be a view of the points or of a constant. Autograd forbids changing any view.
         kind = self.dtype if wanted.is_floating_point() else wanted.dtype
         results = X.new_empty(wanted.shape, dtype=kind).copy_(wanted)
         if not want.only_values:
-            _undefined_at(result.value.T.isnan(), results)
-        return results.squeeze(1)
+            _undefined_at(result.value.T.squeeze(1).isnan(), results)
+        return results
 
 
 def _undefined_at(flags: torch.Tensor, results: torch.Tensor) -> torch.Tensor:
@@ -142,10 +142,10 @@ class Shortcut:
         return in_batches(functools.partial(self._of_winner, by_row), X, BATCH_VALUES // self.pieces)
 
     def _value(self, X: torch.Tensor) -> torch.Tensor:
-        table = product(X, self._weights, self._b)
+        table = card.product(X, self._weights, self._b)
         return table.amax(1) if self._is_max else table.amin(1)
 
     def _of_winner(self, by_row: torch.Tensor, X: torch.Tensor) -> torch.Tensor:
-        table = product(X, self._weights, self._b)
+        table = card.product(X, self._weights, self._b)
         values, rows = table.max(1) if self._is_max else table.min(1)
         return _undefined_at(values.isnan(), by_row[rows])

@@ -1,16 +1,16 @@
 """The cell index on a GPU. The CPU's `Index` decides when it pays, and builds it; this keeps a copy of its grids."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.cpu.index import SAMPLE, Index
-from reluc_runtime.gpu.card import can_read
+from reluc_runtime.gpu import card, lookup
 from reluc_runtime.gpu.job import Job
 from reluc_runtime.gpu.launch import Launcher
-from reluc_runtime.gpu.lookup import look_up
 from reluc_runtime.gpu.scans import divide_up, setup_for
 from reluc_runtime.gpu.tables import Tables, in_turn
 from reluc_runtime.gpu.tiles import Tile
@@ -32,12 +32,13 @@ WHILE_GROWING = 1 << 39
 ONCE_COMPLETE = 1 << 45
 
 
-class Copy(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Copy:
     """The grids on the device."""
 
     grids: list["Grid"]
     tables: Tables
-    arguments: tuple[torch.Tensor | int, ...]  # Those of `look_up` that describe the grids.
+    arguments: tuple[torch.Tensor | int, ...]  # Those of the kernel that describe the grids.
     launchers: dict[Want, Launcher]
 
 
@@ -51,6 +52,7 @@ class DeviceIndex:
         self.device = device
         self._unreported = 0  # Points that have not yet been counted towards the index.
         self._copy: Copy | None = None
+        self._recorded: set[Copy] = set()  # A CUDA graph goes on reading these, so they are never freed.
 
     @property
     def useful(self) -> bool:
@@ -58,30 +60,46 @@ class DeviceIndex:
         index = self.index
         return index.useful and LOOKING_COST * sum(grid.crowding for grid in index.grids) < index.scan_cost
 
+    def look_up(self, X: torch.Tensor, want: Want, values: torch.Tensor, winners: torch.Tensor) -> bool:
+        """Fill in whichever results are wanted, unless these points are better scanned. Says whether it did."""
+        copy = self._up_to_date(X, want) if card.can_read(X) else self._to_record(want)
+        if copy is None:
+            return False
+        n = X.shape[0]
+        copy.launchers[want](divide_up(n, BLOCK.points) * len(copy.grids), X, values, winners, n)
+        return True
+
     def prepare(self, X: torch.Tensor) -> bool:
         """Count these points towards the index, and say whether to look them up in it."""
         self._unreported += X.shape[0]
-        if self._unreported * self.index.scan_cost >= self._work_between_reviews() and can_read(X):
+        if self._unreported * self.index.scan_cost >= self._work_between_reviews():
             sample = X[:: max(1, X.shape[0] // SAMPLE)].cpu().numpy()
             self.index.review(sample, self._unreported / SPEED_UP)
             self._unreported = 0
-        # A CUDA graph must not use the index: it would go on reading grids that have since been freed.
-        return self.useful and can_read(X)
+        return self.useful
 
     def _work_between_reviews(self) -> int:
         if not self.index.grids:
             return FIRST_REVIEW
         return ONCE_COMPLETE if self.index.complete else WHILE_GROWING
 
-    def run(self, X: torch.Tensor, want: Want, values: torch.Tensor, winners: torch.Tensor) -> None:
-        """Fill in whichever results are wanted."""
+    def _up_to_date(self, X: torch.Tensor, want: Want) -> Copy | None:
+        if not self.prepare(X):
+            return None
         copy = self._copy
         if copy is None or copy.grids is not self.index.grids:
             copy = self._copy = self._copied(self.index.grids)
         if want not in copy.launchers:
             copy.launchers[want] = self._launcher(copy, want)
-        n = X.shape[0]
-        copy.launchers[want](divide_up(n, BLOCK.points) * len(copy.grids), X, values, winners, n)
+        return copy
+
+    def _to_record(self, want: Want) -> Copy | None:
+        """Nothing can be copied or compiled while a CUDA graph is recorded, so it does as the calls before it did."""
+        copy = self._copy
+        if copy is None or want not in copy.launchers:
+            return None
+        self._recorded.add(copy)
+        return copy
 
     def _copied(self, grids: list["Grid"]) -> Copy:
         if self.device.type == "cuda":
@@ -109,4 +127,4 @@ class DeviceIndex:
         labels = tables.labels(self.job.labels(want))
         for_scanning = (tables.weights, tables.A, tables.b, labels, tables.length, tables.starts)
         fixed = (*copy.arguments, *for_scanning, setup_for(self.job, ONE_POINT, want))
-        return Launcher(look_up, fixed, setup_for(self.job, BLOCK, want))
+        return Launcher(lookup.look_up, fixed, setup_for(self.job, BLOCK, want))

@@ -61,7 +61,9 @@ def with_term(top: tl.tensor, total: tl.tensor, value: tl.tensor, sharpness: tl.
 def max_by_entry(block: Block, pieces: Pieces, start: tl.tensor, stop: tl.tensor, SETUP: tl.constexpr) -> "Pair":
     """Each entry of the tile keeps its own max. With it comes its label if bundled, and else its tile's first place."""
     best = full_tile(-INFINITY, pieces.b.dtype.element_ty, SETUP)
-    found = full_tile(0, tl.int32, SETUP) + start * (not SETUP.bundled)
+    found = full_tile(0, tl.int32, SETUP)
+    if not SETUP.bundled:
+        found += start
     for first in range(start, stop, SETUP.pieces):
         places = places_from(first, SETUP)
         tile = tile_at(block, pieces, places, SETUP)
