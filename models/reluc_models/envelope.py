@@ -53,7 +53,7 @@ from reluc_runtime.base.types import (
     PrecisionLike,
     SameTensor,
 )
-from reluc_runtime.evaluate import Runner
+from reluc_runtime.evaluate import Runner, untraced
 from reluc_runtime.plan import Plan
 
 if TYPE_CHECKING:
@@ -182,6 +182,7 @@ class Envelope:
         return to_plan(simplify(self.program))
 
     @functools.cached_property
+    @untraced
     def runner(self) -> Runner:
         """The plan's evaluators, which are made as they are needed."""
         return Runner(self.plan, self.dtype, self.named_inputs, self.domain)
