@@ -5,7 +5,7 @@ It is mostly the plan's stages, run on `OnnxOps`. A file may hold it several tim
 
 import numpy as np
 
-from reluc.backends.builder import FEW_INPUTS, INT64, Graph, Output, Tensor
+from reluc.backends.builder import FEW_INPUTS, INT64, MOST_IN_FLOAT, Graph, Output, Tensor
 from reluc.backends.columns import DENSE_SHARE, by_point, is_dense
 from reluc.backends.guard import guarded_by_comparing, guarded_by_overflow
 from reluc.backends.leaves import ValuesFirst
@@ -28,10 +28,11 @@ from reluc_runtime.staged.tail import Floors, Maxima, Stage, Sums
 CPU_SLAB = 1 << 16
 GPU_SLAB = 1 << 12
 MOST_NARROW_SLABS = 16
-MOST_IN_FLOAT = 1 << 24  # Winners are worked out in floats, which every runtime has, while float32 can count them.
 
 
 class Body:
+    """What a program's body needs, worked out once. Each call of `write` adds a copy of its nodes to the graph."""
+
     def __init__(self, graph: Graph, program: Program, source: Source, target: Target, want: Want) -> None:
         plan = _plan(program, CPU_SLAB)
         if want.winner and plan.no_winner:
@@ -44,6 +45,7 @@ class Body:
         self.has_narrow_products = target == "cpu" and graph.precision == "float64"
         if self.has_narrow_products:
             slab = max(CPU_COLUMNS, len(plan.head.b) // MOST_NARROW_SLABS)
+        # Winners are worked out in floats, which every runtime has, while float32 can count them.
         counts_in_floats = plan.no_winner is not None or plan.highest_number < MOST_IN_FLOAT
 
         self.graph = graph
@@ -89,6 +91,7 @@ class Body:
         return in_head + self.stages.size(self.want, first_stage=len(self.layers))
 
     def _columns(self, slab: Slab) -> int:
+        """How much of a slab's table is held at once, for each point."""
         is_cut = self.has_narrow_products and slab.groups == 1 and slab.tau is None and self.want.only_values
         return float64_columns(slab.length) if is_cut else slab.length * slab.groups
 
@@ -110,12 +113,20 @@ class Body:
         y = self._guarded(ops, y, X)
         outputs = [y]
         if self.want.winner:
-            no_winner = ops.constant(np.array(NO_WINNER, self.number_type))
-            outputs.append(ops.where(ops.equal(y, y), by_point(result.winner, size), no_winner))
+            outputs.append(self._where_known(ops, by_point(result.winner, size), y))
         if self.want.gradient:
             zeros_or_nan = (y - y).reshape((-1, size, 1))
             outputs.append(result.gradient.transpose((1, 0, 2)) + zeros_or_nan)
         return outputs
+
+    def _where_known(self, ops: OnnxOps, winners: Tensor, y: Tensor) -> Tensor:
+        """The winners, but NO_WINNER where there is none."""
+        is_known = ops.equal(y, y)
+        if not all(isinstance(stage, Sums) for stage in self.stages.tail):
+            # If the members of a max overflow to NaN, none of them wins. Yet some runtimes give a number for that max.
+            highest = ops.constant(np.array(self.plan.highest_number, self.number_type))
+            is_known = self.graph.op("And", is_known, self.graph.op("LessOrEqual", winners, highest))
+        return ops.where(is_known, winners, ops.constant(np.array(NO_WINNER, self.number_type)))
 
     def _run_layers(self, ops: OnnxOps, X: Tensor) -> dict[int, Tensor]:
         """The leading layers with the points first, as networks are written. Runtimes are quickest at that."""

@@ -21,13 +21,14 @@ import onnx
 from onnx import helper
 from scipy import sparse
 
-from reluc_models.io.onnx.own import needed_nodes
+from reluc_models.io.onnx.own import needed_nodes, tensors_read
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array, Numbers, Precision
 
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FEW_INPUTS = 16  # Up to so many, a product costs little more than writing its result.
+MOST_IN_FLOAT = 1 << 24  # A float32 holds every whole number up to this.
 
 Attribute: TypeAlias = int | float | Sequence[int] | onnx.TensorProto | onnx.GraphProto
 DenseOrSparse = TypeVar("DenseOrSparse", Array, sparse.csr_array)
@@ -217,3 +218,9 @@ class Graph:
                 node.output[:] = renamed(node.output)
                 break  # No earlier node can use it.
         self.outputs.append(declaration(output.name, output.dtype, ["N", *output.shape]))
+
+    def trim(self) -> None:
+        """Drop the nodes and constants that no output needs. onnxruntime warns of such a constant at every load."""
+        self.nodes = needed_nodes(self.nodes, [output.name for output in self.outputs])
+        read = {name for node in self.nodes for name in tensors_read(node)}
+        self.constants = {name: array for name, array in self.constants.items() if name in read}

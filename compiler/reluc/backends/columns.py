@@ -45,7 +45,7 @@ def by_kind(kind: Array, build: Callable[[Array], Tensor], axis: int = 0) -> Ten
 
 
 def is_dense(weights: sparse.csr_array) -> bool:
-    """Whether `product` multiplies by the whole matrix. It need not for a diagonal, which only scales each row."""
+    """Whether `product` multiplies by the whole matrix, zeros and all. For a diagonal it only scales each row."""
     rows, columns = weights.shape
     is_diagonal = is_every_row(weights.indices, columns) and is_every_row(weights.indptr, columns + 1)
     return bool(rows * columns <= DENSE_SHARE * (weights.nnz + rows)) and not (is_diagonal and rows > 1)

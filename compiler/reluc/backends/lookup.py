@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reluc.backends.builder import INT32, Tensor
+from reluc.backends.builder import INT32, MOST_IN_FLOAT, Tensor
 from reluc.backends.guard import accepted
 from reluc.backends.ops import OnnxOps
 from reluc_runtime.base.box import Box
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from reluc_runtime.cpu.grid import Grid
 
 MOST_BYTES = 24 << 20  # For the lists of all the groups.
-MOST_PIECES = 1 << 24  # A winner's row passes through a float32.
 LEAST_GAIN = 40  # Gathering a piece costs about this many times what scanning one does.
 WORTHWHILE = 0.9  # A finer grid is worth its size if it cuts the longest list to less than this share.
 
@@ -100,7 +99,7 @@ def _find_candidates(ops: OnnxOps, cells: Cells, X: Tensor, is_inside: Tensor) -
 
 def head_lookup(head: Head, box: Box, dtype: np.dtype) -> HeadLookup | None:
     """The lookup for a head on a box; or None, if there is none that beats a scan of all the pieces."""
-    if not (box.bounded and can_index(head) and len(head.b) <= MOST_PIECES):
+    if not (box.bounded and can_index(head) and len(head.b) <= MOST_IN_FLOAT):  # A winner's row passes through a float.
         return None
     box = accepted(box, dtype)
     if not box.bounded:  # A side is beyond what the type holds.

@@ -26,7 +26,6 @@ from reluc.checks.exports import require_within_tolerance
 from reluc.report import Report
 from reluc.source import Source
 from reluc_models.io.files import replacing
-from reluc_models.io.onnx.own import needed_nodes
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.file_metadata import METADATA_KEY, METADATA_VERSION, Digests
@@ -46,6 +45,7 @@ def write_checked(
     graph: Graph, path: PathLike, source: Source, report: Report, tolerance: float, contents: Contents
 ) -> Report:
     """Write a graph as an ONNX file, if it equals its source to within the tolerance. Returns the completed report."""
+    graph.trim()
     final = Path(path).resolve()
     metadata = _metadata(graph, source, report)
     with (
@@ -102,9 +102,8 @@ def _sealed_field(metadata: dict[str, object], content: bytes, source: Source, d
 def _serialized(graph: Graph, data_file: Path | None) -> bytes:
     """The model without its metadata. This also writes the data file, if there is to be one."""
     x = declaration(graph.x.name, graph.dtype, ["N", graph.inputs])
-    nodes = needed_nodes(graph.nodes, [output.name for output in graph.outputs])
     model = helper.make_model(
-        helper.make_graph(nodes, "reluc", [x], graph.outputs),
+        helper.make_graph(graph.nodes, "reluc", [x], graph.outputs),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="reluc",
