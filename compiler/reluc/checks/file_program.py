@@ -22,8 +22,8 @@ def file_program(model: Model) -> Program | None:
     proto = onnx.load_model_from_string(model.content)
     if sum(math.prod(tensor.dims) for tensor in proto.graph.initializer) > MOST_WEIGHTS:  # Some may be external.
         return None
-    keep_only_values(proto)
     try:
+        keep_only_values(proto)
         f = from_model(proto, model.folder)
     except Error:
         return None

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import reluc
 from reluc.backends import body, fast
 from support.cases import random_envelope, random_pieces, tangent_planes
+from support.runtimes import in_onnxruntime, in_openvino, in_tract, in_webgpu, with_dtypes
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +122,45 @@ def test_winners_past_what_a_float32_counts(target, path):
     X = np.array([[-1.0], [1.0]])
     reluc.export(f, path, form="fast", dtype="float64", target=target, winner=True)
     assert reluc.load(path).winner(X).tolist() == [2**26 - 2, 2**26 - 1]
+
+
+def test_gradients_past_what_an_int64_counts(path):
+    x = reluc.inputs(2)
+    f = x[0]
+    for _ in range(64):
+        f = reluc.maximum(f + 1, -f - 1000)  # At the points below, the first member wins.
+    f = reluc.maximum(f, f + x[1])
+    X = np.array([[0.0, 1.0], [0.0, -1.0]])
+    assert f.gradient(X).tolist() == [[1, 1], [1, 0]]
+    reluc.export(f, path, form="fast", target="gpu", gradient=True)
+    assert reluc.load(path).gradient(X).tolist() == [[1, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(("run", "dtype"), with_dtypes(in_onnxruntime, in_openvino, in_tract, in_webgpu))
+def test_a_point_that_overflows_has_a_real_winner_or_none(run, dtype, path):
+    f = reluc.max_affine([[2, 1], [0, -2], [-1, -3], [-3, -3]], groups=[0, 0, 1, 1])
+    huge = np.finfo(dtype).max
+    X = np.array([[1, 2], [-2, -1], [huge, huge], [-huge, huge], [huge, -huge]], dtype)
+    for target in ["cpu"] if run is in_tract else ["cpu", "gpu"]:
+        reluc.export(f, path, form="fast", dtype=dtype, target=target, winner=True)
+        winners = run(path, X)[1][:, 0].tolist()
+        assert winners[:2] == [1, 2]
+        assert set(winners) <= {-1, 0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_onnxruntime_finds_no_unused_constant_to_warn_of(target, path, capfd):
+    x = reluc.inputs(2)
+    f = reluc.maximum(x.max() - 3 * x[0], x.min() - 3 * x[1])
+    reluc.export(f, path, form="fast", target=target, winner=True)
+    onnxruntime.InferenceSession(path)
+    assert not capfd.readouterr().err
+
+
+def test_read_says_why_it_cannot_open_a_file_with_a_cell_index(path, rng):
+    reluc.export(reluc.max_affine(*tangent_planes(rng, 2000, 1)), path, form="fast", domain=(-1, 1))
+    with pytest.raises(reluc.Error, match="cell index"):
+        reluc.read(path)
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])

@@ -6,6 +6,7 @@ import onnx
 from onnx import helper
 
 from reluc_models.io.onnx.file import recorded
+from reluc_runtime.base.errors import Error
 
 # How the names start in the guard of one of our files, which gives NaN outside its domain.
 GUARD_PREFIX = "guard/"  # Those of the nodes and constants that tell where a point is.
@@ -19,6 +20,8 @@ def keep_only_values(model: onnx.ModelProto) -> None:
         graph = model.graph
         outputs = [output for output in graph.output if output.name not in ("winner", "gradient")]
         nodes = needed_nodes(_with_maxima(_for_few_points(graph.node)), [output.name for output in outputs])
+        if any(node.op_type == "Floor" for node in nodes):  # Only the cell index has one.
+            raise Error('it finds its pieces by a cell index, so it cannot be read back; export with form="relu"')
         graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, outputs, graph.initializer))
     remove_guard(model)
 
@@ -72,13 +75,14 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     kept = []
     for node in reversed(nodes):
         if needed.intersection(node.output):
-            needed.update(_tensors_read(node))
+            needed.update(tensors_read(node))
             kept.append(node)
     return kept[::-1]
 
 
-def _tensors_read(node: onnx.NodeProto) -> Iterator[str]:
+def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
+    """The inputs of a node, and of the nodes in its subgraphs."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
-            yield from _tensors_read(inner)
+            yield from tensors_read(inner)
