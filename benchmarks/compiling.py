@@ -1,4 +1,4 @@
-"""Compiling and exporting, and the `relu` form on onnxruntime."""
+"""Compiling and exporting."""
 
 import functools
 import logging
@@ -7,7 +7,7 @@ import sys
 import warnings
 
 import reluc
-from timing import GRID, gemm_reduce_max, mean_ratio, on_onnxruntime, problem, race, ratio, row
+from timing import problem, race, ratio, row
 
 EXPORT_ALONE = """
 import resource, sys, time, numpy as np, reluc
@@ -19,17 +19,6 @@ start = time.perf_counter()
 reluc.export(reluc.max_affine(A, b, np.arange(m) // size if size else None), "f.onnx")
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
 """
-
-
-def bench_relu_form():
-    for dtype in ("float32", "float64"):
-        ratios = []
-        for m, d in GRID:
-            A, b, X = problem(m, d, dtype)
-            reluc.export(reluc.max_affine(A, b), "f.onnx", dtype=dtype)
-            ours, peer = race(on_onnxruntime("f.onnx", X), [gemm_reduce_max(A, b, X)])
-            ratios.append(peer / ours)
-        mean_ratio(f"`relu` form against Gemm + ReduceMax, {dtype}", ratios, "1.25x")
 
 
 def bench_export():

@@ -1,8 +1,4 @@
-"""`f(X)` and the `fast` form, against a matrix product and a row maximum."""
-
-import functools
-import itertools
-from pathlib import Path
+"""`f(X)`, against a matrix product and a row maximum."""
 
 import numpy as np
 import torch
@@ -13,9 +9,7 @@ from timing import (
     GRID,
     best,
     gemm_reduce_max,
-    gemm_reduce_max_model,
     mean_ratio,
-    on_onnxruntime,
     once,
     problem,
     race,
@@ -111,44 +105,3 @@ def bench_nested():
         lambda: logsumexp(X @ A.T + b, 1),
     ]
     ratio("log-sum-exp of 4,096 pieces, d = 8, against torch and scipy", *race(lambda: smooth(X), sides))
-
-
-def bench_fast_form():
-    def against_gemm(A, b, X, times=1):
-        ours, peer = race(repeated(on_onnxruntime("f.onnx", X), times), [repeated(gemm_reduce_max(A, b, X), times)])
-        return peer / ours
-
-    batches, singles = [], []
-    for m, d in GRID:
-        A, b, X = problem(m, d, "float32")
-        reluc.export(reluc.max_affine(A, b), "f.onnx", form="fast", dtype="float32")
-        batches.append(against_gemm(A, b, X))
-        singles.append(against_gemm(A, b, X[:1], 100))
-    mean_ratio("`fast` form against Gemm + ReduceMax, float32", batches, "2.5x")
-    mean_ratio("the same at batch 1", singles, "0.9x")
-    for d in (2, 3, 4):
-        A, b, X = problem(16384, d, "float32")
-        size = reluc.export(reluc.max_affine(A, b), "f.onnx", form="fast", dtype="float32", domain=(-1, 1)).file_size
-        row(
-            f"`fast` form with a domain, 16,384 pieces, d = {d}",
-            f"{against_gemm(A, b, X):.0f}x; {size / 1e6:.1f} MB",
-            "20x",
-        )
-
-
-def bench_gpu_files():
-    A, b, X = problem(4096, 8, "float32", 8192)
-    Path("peer.onnx").write_bytes(gemm_reduce_max_model(A, b))
-    for device, form in itertools.product(("cuda", "webgpu"), ("relu", "fast")):
-        name = f"`{form}` form against Gemm + ReduceMax on {device}"
-        reluc.export(reluc.max_affine(A, b), "f.onnx", form=form, dtype="float32", target="gpu")
-        try:
-            ours, peer = (
-                functools.partial(reluc.load(path, device).session.run, None, {"x": X})
-                for path in ("f.onnx", "peer.onnx")
-            )
-        except reluc.Error:
-            row(name, "not measured: no such device", "1x" * (form == "fast"))
-        else:
-            np.testing.assert_allclose(ours()[0], peer()[0], atol=1e-4)
-            ratio(name, *race(ours, [peer]), "1x" * (form == "fast"))

@@ -1,8 +1,6 @@
 """Pruning, piecewise-affine laws and a chosen depth. The real files are read from the folder RELUC_CORPUS."""
 
-import os
 import time
-from pathlib import Path
 
 import highspy
 import numpy as np
@@ -10,9 +8,8 @@ from scipy import sparse
 
 import reluc
 from reluc_models.io import sarsop
-from timing import once, problem, race, ratio, row
+from timing import CORPUS, once, problem, race, ratio, row
 
-CORPUS = Path(os.environ.get("RELUC_CORPUS", "missing")).resolve()
 SAMPLE = 300
 
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
+CORPUS = Path(os.environ.get("RELUC_CORPUS", "missing")).resolve()
 GRID = [(m, d) for m in (64, 1024, 16384) for d in (2, 8, 32)]
 SETTLE = 0.15  # Seconds for the other side's threads to stop spinning, and for this side's to spread over the cores.
 
