@@ -177,7 +177,7 @@ class Graph:
         return self.node(operator, inputs, 1, **attributes)[0]
 
     def affine(self, left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
-        """`left @ right + plus`, for matrices. tract has no Gemm in float64, and onnxruntime makes one by itself."""
+        """`left @ right + plus`, for matrices. In float64 it is not one Gemm, since tract cannot load that."""
         if self.precision == "float32":
             return self.op("Gemm", left, right, *([] if plus is None else [plus]))
         return left @ right if plus is None else left @ right + plus

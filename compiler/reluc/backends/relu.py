@@ -121,7 +121,7 @@ def _in_slabs(program: Program, values: Array, leaves: ValuesFirst | PointsFirst
             # u - v is a piece as well, so the subtraction is done here and not in the file.
             leaf_v = program.leaf[v]
             excess = leaves.evaluate(program.leaf[u] - leaf_v).relu()
-            # onnxruntime would fuse an Add into the product, and then copy `excess` on one thread.
+            # In float32 onnxruntime would fuse an Add into the product, and then copy `excess` on one thread.
             return excess - leaves.evaluate(-leaf_v) if leaf_v.nnz else excess
         return _compared(_in_slabs(program, u, leaves), _in_slabs(program, v, leaves))
 
