@@ -17,7 +17,7 @@ from reluc.checks.rounding import Direct, Roundoff, WithRelus, follow
 from reluc.lower.schedule import schedule
 from reluc.source import Source
 from reluc_models.ir.analysis import count_pieces
-from reluc_models.ir.prune import ROUNDING
+from reluc_models.ir.certificates import ROUNDING
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array, Precision
 

@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from reluc_models.ir.analysis import intervals
-from reluc_models.ir.piece_groups import BATCH_VALUES, NO_PIECE, Leads, PieceGroups
+from reluc_models.ir.certificates import certify
+from reluc_models.ir.piece_groups import BATCH_VALUES, PieceGroups
 from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.progress import reached, working
 from reluc_runtime.base.types import Array
-
-ROUNDING = 1e-12  # What a certificate may miss by, as a share of the pieces' magnitude.
 
 
 def prune(program: Program, box: Box) -> tuple[Program, Box]:
@@ -62,7 +61,7 @@ def _can_win(groups: PieceGroups) -> Array:
         reached(1 - len(undecided) / len(groups))
         asked = undecided[: BATCH_VALUES // (d + 1) ** 2 + 1]
         leads = groups.leads(asked, rivals=kept.nonzero()[0])
-        certified = _is_certified(groups, asked, leads)
+        certified = certify(groups, asked, leads).is_beaten
         beaten[asked[certified]] = True
 
         leaders = asked[~certified]
@@ -74,25 +73,3 @@ def _can_win(groups: PieceGroups) -> Array:
         is_news = ~kept[winners] & ~beaten[winners]
         kept[np.where(is_news, winners, leaders)] = True
     return kept
-
-
-@np.errstate(invalid="ignore", over="ignore")
-def _is_certified(groups: PieceGroups, asked: Array, leads: Leads) -> Array:
-    """Whether the LP's combination of rivals is nowhere on the domain below the piece."""
-    weights = np.where((leads.rivals != NO_PIECE) & (leads.weights > 1e-15), leads.weights, 0.0)
-    weights /= weights.sum(axis=1, keepdims=True)
-    piece = groups.rows[asked]
-    rivals = groups.rows[leads.rivals]
-    excess = piece - np.einsum("nk,nkd->nd", weights, rivals)
-    slack = ROUNDING * (abs(piece) + np.einsum("nk,nkd->nd", weights, abs(rivals)))
-
-    # The claim to check: excess @ (1, x) - slack @ (1, |x|) <= 0 at every x of the domain.
-    constant = excess[:, 0] - slack[:, 0]
-    box = groups.box
-    if box.simplex:  # It is largest at a corner, where one input is 1.
-        return constant + (excess[:, 1:] - slack[:, 1:]).max(axis=1) <= 0
-    # Each input's term is largest at an end of its range, or at its kink.
-    candidates = np.array([box.lo, box.hi, box.nearest])[:, None]
-    rates = excess[:, 1:] * np.sign(candidates) - slack[:, 1:]
-    terms = np.where(rates == 0, 0.0, rates * abs(candidates))  # 0 times an open end is 0, not NaN.
-    return constant + terms.max(axis=0).sum(axis=1) <= 0
