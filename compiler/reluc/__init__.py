@@ -32,6 +32,7 @@ _HOMES = {
     "read_property": "reluc_models.properties",
     "relu": "reluc_models.builders",
     "stack": "reluc_models.envelope",
+    "tradeoff": "reluc.tradeoffs",
 }
 
 __all__ = [name for name in _HOMES if name != "EnvelopeRegressor"]  # That one needs an extra.

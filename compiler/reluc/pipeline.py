@@ -21,7 +21,7 @@ from reluc.lower.search import fewest_units
 from reluc.network import Network
 from reluc.options import Form, Target
 from reluc.report import Report, describe
-from reluc.source import Source
+from reluc.source import Source, require_envelope
 from reluc_models.envelope import Envelope
 from reluc_models.io.suffixes import require_onnx_name
 from reluc_models.ir.analysis import levels
@@ -29,6 +29,7 @@ from reluc_models.ir.few_steps import in_few_steps
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
 from reluc_models.metadata import precision_name
+from reluc_models.thinning.ranges import ErrorLike
 from reluc_runtime.base.arguments import positive, whole
 from reluc_runtime.base.box import Box, Domain
 from reluc_runtime.base.errors import Error, choose
@@ -40,7 +41,14 @@ MOST_SPARE = 4096  # No chain is ever this long, and `depth=10**30` has to fit i
 
 
 def compile(
-    f: Envelope, domain: Domain = None, optimize: bool = True, prune: bool = False, depth: SupportsIndex | None = None
+    f: Envelope,
+    domain: Domain = None,
+    optimize: bool = True,
+    prune: bool = False,
+    depth: SupportsIndex | None = None,
+    *,
+    error: ErrorLike | None = None,
+    pieces: SupportsIndex | None = None,
 ) -> Network:
     """The ReLU network that equals an envelope.
 
@@ -51,14 +59,16 @@ def compile(
         optimize: False gives the textbook network, which has 3(2^L - 1) units for m pieces and L = ceil(log2 m).
         prune: Whether to drop the pieces that never win on the domain.
         depth: The most hidden layers to use. More layers save units. With few inputs, fewer can be had for more units.
+        error, pieces: Prune further, as `f.prune` does: to this error, or to so many pieces. The network then equals
+            the pruned envelope, and its `error_bound` says how far that is from `f`.
 
     >>> f = reluc.parse("max(x, y, 1 - x, -y)")
     >>> reluc.compile(f), reluc.compile(f, domain=(-1, 1))
     (<Network: 7 units, depth 2>, <Network: 5 units, depth 2>)
     """
-    source = Source.of(f, domain, prune)
+    depth = _checked_depth(require_envelope(f), optimize, depth)
+    source = Source.of(f, domain, prune, error, pieces)
     box = source.domain
-    depth = _checked_depth(f, optimize, depth)
     with working("compiling"):
         simple = simplify(source.program) if optimize else source.program
         program, spare = _within_depth(simple, box, depth)
@@ -125,6 +135,8 @@ def export(
     optimize: bool = True,
     prune: bool = False,
     depth: SupportsIndex | None = None,
+    error: ErrorLike | None = None,
+    pieces: SupportsIndex | None = None,
 ) -> Report:
     """Write an ONNX file that maps `x`, of shape (N, inputs), to `y`, of shape (N, outputs). Returns its report.
 
@@ -140,7 +152,7 @@ def export(
             docs/rounding.md says how that is measured.
         winner: Whether a `fast` file also gives the winning piece, of shape (N, outputs).
         gradient: Whether a `fast` file also gives the gradient, of shape (N, outputs, inputs).
-        domain, optimize, prune, depth: As for `compile`.
+        domain, optimize, prune, depth, error, pieces: As for `compile`.
 
     >>> reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", dtype="float32").depth
     2
@@ -152,11 +164,12 @@ def export(
     tolerance = positive(tolerance, "tolerance")
     if isinstance(f, Network):
         _refuse_given(depth=depth is not None, optimize=not optimize, prune=prune, domain=domain is not None)
+        _refuse_given(error=error is not None, pieces=pieces is not None)
 
     if form == "fast":
         if depth is not None:
             raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
-        source = f.source if isinstance(f, Network) else Source.of(f, domain, prune)
+        source = f.source if isinstance(f, Network) else Source.of(f, domain, prune, error, pieces)
         want = Want(winner, gradient)
         program = in_few_steps(simplify(source.program), keeps_winners=not want.only_values)
         graph = fast_form(program, source, precision, target, want)
@@ -164,7 +177,7 @@ def export(
 
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
-    net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth)
+    net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth, error=error, pieces=pieces)
     if form == "relu":
         trees = pair_by_halving(net.program, net.domain) if net.optimize else net.trees
         graph = relu_form(trees, precision, net.source.guard)

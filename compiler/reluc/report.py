@@ -170,7 +170,7 @@ def describe(source: Source) -> Report:
         units=0,
         depth=0,
         pieces=pieces,
-        pruned=f.pieces - pieces,
+        pruned=source.given.pieces - pieces,
         domain=source.domain.to_json(),
         error_bound=f.error_bound,
     )

@@ -58,6 +58,15 @@ class Budget:
         """A budget for the same outputs that claims nothing."""
         return Budget.on(Box.of(None, len(self.box.lo)), np.inf, np.inf, len(self.below))
 
+    def plus(self, other: "Budget") -> "Budget":
+        """The budget with both errors, where both hold."""
+        both = stacked([self, other])
+        size = len(self.below)
+        box = other.box if self.box.contains(other.box) else both.box  # An intersection forgets a simplex.
+        below = both.below[:size] + both.below[size:]
+        above = both.above[:size] + both.above[size:]
+        return replace(both, below=below, above=above, box=box)
+
     def covers(self, lo: Array, hi: Array) -> bool:
         """Whether the budget holds throughout a box."""
         normals = self.halfspaces[:, :-1]
@@ -108,7 +117,15 @@ def stacked(budgets: Sequence[Budget]) -> Budget:
 
 
 def propagated(program: Program, budget: Budget, gaps: Array | None = None) -> Budget:
-    """The budget of a program's outputs, given that of its inputs. `gaps` is how far each max may exceed its own.
+    """The budget of a program's outputs, given that of its inputs. `gaps` is how far each max may exceed its own."""
+    below, above = errors_of_values(program, budget, gaps)
+    return replace(budget, below=below[program.outputs], above=above[program.outputs])
+
+
+def errors_of_values(
+    program: Program, budget: Budget, gaps: Array | None = None, shortfalls: Array | None = None
+) -> tuple[Array, Array]:
+    """How far each value may be below and above the true one. `shortfalls` is what dropped members added to each max.
 
     A max is off by no more than its worst member, not by their sum. A negative coefficient swaps the two sides.
     """
@@ -123,14 +140,16 @@ def propagated(program: Program, budget: Budget, gaps: Array | None = None) -> B
         source_below = below[step.links.source]
         source_above = above[step.links.source]
         if step.is_max:
-            below[step.values] = step.largest(source_below)
+            below[step.values] = np.maximum(
+                step.largest(source_below), 0 if shortfalls is None else shortfalls[step.values]
+            )
             above[step.values] = step.largest(source_above) + (0 if gaps is None else gaps[step.values])
         else:
             factor = abs(step.links.coefficient)
             keeps_sides = step.links.coefficient > 0
             below[step.linked] += step.total(factor * np.where(keeps_sides, source_below, source_above))
             above[step.linked] += step.total(factor * np.where(keeps_sides, source_above, source_below))
-    return replace(budget, below=below[program.outputs], above=above[program.outputs])
+    return below, above
 
 
 def through_operation(build: Callable[..., Node], budgets: Sequence[Budget]) -> Budget:

@@ -6,7 +6,7 @@ This is the face that users see. Each operator says how to build its node, and `
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, Union, overload
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias, Union, overload
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,6 @@ from reluc_models.ir.analysis import count_pieces, output_range
 from reluc_models.ir.epigraph import Epigraph, epigraph, within
 from reluc_models.ir.flatten import flatten, unflatten
 from reluc_models.ir.program import Program
-from reluc_models.ir.prune import prune
 from reluc_models.ir.simplify import simplify
 from reluc_models.ir.to_plan import to_plan
 from reluc_models.metadata import (
@@ -35,6 +34,8 @@ from reluc_models.metadata import (
 )
 from reluc_models.pickles import accept_old_module_names
 from reluc_models.records import Record
+from reluc_models.thinning.ranges import ErrorLike
+from reluc_models.thinning.thinner import Thinned, thin
 from reluc_runtime.base.actions import Actions
 from reluc_runtime.base.arguments import as_points, as_result, finite, is_tensor, positive, real
 from reluc_runtime.base.box import Box, Domain
@@ -540,17 +541,30 @@ class Envelope:
             raise Error("the domain is wider than the one that this was pruned or exported for; go back to its source")
         return replace(box, strict=True) if self.domain and self.domain.strict else box
 
-    def prune(self, domain: Domain = None) -> "Envelope":
+    def prune(
+        self, domain: Domain = None, *, error: ErrorLike | None = None, pieces: SupportsIndex | None = None
+    ) -> "Envelope":
         """The envelope less the pieces that provably never win on `domain`: (lo, hi), "simplex", or else anywhere.
 
         The other pieces keep their numbers, and the result refuses points outside the domain.
 
-        >>> reluc.parse("max(x, -x, 3*x - 9)").prune((-1, 1)).pieces
-        2
+        Args:
+            domain: Where it must hold.
+            error: Drop more pieces, as long as no output moves by more than this anywhere on the domain. It is a
+                number, one for each output, or a share of each output's range such as "0.1%".
+            pieces: Or keep at most so many, with as small an error as can be found.
+
+        A max then only falls, and a min only rises. The certified error is added to `error_bound`.
+
+        >>> f = reluc.parse("max(x, -x, 0.1, 3*x - 9)")
+        >>> f.prune((-1, 1)).pieces
+        3
+        >>> small = f.prune((-1, 1), error=0.25)
+        >>> small.pieces, round(small.error_bound, 9)
+        (2, 0.1)
         """
-        program, box = prune(simplify(self.program), self.box(domain))
-        metadata = self.metadata._replace(domain=None if box.everywhere else box)
-        return replace(self, node=unflatten(program), metadata=metadata)
+        box = self.box(domain)
+        return thinned(self, thin(simplify(self.program), box, self, self._per_output(error), pieces))
 
     def smooth(self, tau: float | None = None, error: float | None = None) -> "Envelope":
         """Every max as a log-sum-exp: at the temperature `tau`, or at the highest one that adds at most `error`.
@@ -632,6 +646,13 @@ def _unpickle(flat: list[Unlinked], fields: dict[str, Any]) -> Envelope:
 def _trained(inputs: int, metadata: Metadata, node: Node, precision: Precision) -> Envelope:
     """Training moves the pieces, so neither the old error budget nor the old record holds."""
     return Envelope(node, inputs, metadata._replace(precision=precision))
+
+
+def thinned(f: Envelope, result: Thinned) -> Envelope:
+    """The envelope with a pruned program in place of its own."""
+    metadata = f.metadata._replace(domain=None if result.box.everywhere else result.box)
+    pruned = replace(f, node=unflatten(result.program), metadata=metadata)
+    return pruned if result.budget is None else replace(pruned, error=f.budget.plus(result.budget), record=None)
 
 
 def derive(build: Callable[..., Node], operands: Sequence[Envelope], operation: Operation) -> Envelope:

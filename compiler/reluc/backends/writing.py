@@ -94,7 +94,7 @@ def _metadata_field(metadata: Mapping[str, object]) -> bytes:
 def _sealed_field(metadata: dict[str, object], content: bytes, source: Source, data_file: Path | None) -> bytes:
     """The metadata's bytes, with the digests by which `check` knows the file."""
     data = {} if data_file is None else {data_file.name: data_digest(data_file)}
-    digests = Digests(source=source_digest(source.envelope), file=BLANK, data=data)
+    digests = Digests(source=source_digest(source.given), file=BLANK, data=data)
     digests["file"] = content_digest(content, _metadata_field(metadata | {"digests": digests}))
     return _metadata_field(metadata | {"digests": digests})
 

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from reluc.checks.allowance import TOLERANCE
 from reluc.checks.digests import is_unchanged, source_digest
 from reluc.checks.trial import Figures, run_trial
+from reluc_models.budget import Budget
 from reluc_models.envelope import Envelope, align
 from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.errors import CheckFailed, Error, show
-from reluc_runtime.base.types import PathLike
+from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.sessions import Model, load
 
 UNCHANGED = "exported from this source, and unchanged"
@@ -104,10 +107,23 @@ def check(f: Envelope, path: PathLike, tolerance: float | None = None) -> Check:
         return _KnownByDigests(f, model)
 
     trial = run_trial(_matched(f, model), model)
+    if origin == UNCHANGED:
+        trial = trial.excusing(_pruning_error(f, model))
     if needs_every_piece:
         trial.require_every_piece(tolerance)
     trial.require_within(tolerance)
     return Check(**trial.figures._asdict(), unchanged=origin == UNCHANGED, origin=origin)
+
+
+def _pruning_error(f: Envelope, model: Model) -> Array:
+    """For each output, what `error=` or `pieces=` added when the file was exported from this envelope."""
+    recorded = model.metadata.get("error")
+    if recorded is None:
+        return np.zeros(f.size)
+    whole = Budget.from_json(recorded, f.inputs, f.size)
+    with np.errstate(invalid="ignore"):
+        added = np.maximum(whole.below - f.budget.below, whole.above - f.budget.above)
+    return np.where(np.isfinite(added), added, 0.0).clip(0)
 
 
 def _origin(f: Envelope, model: Model) -> str:

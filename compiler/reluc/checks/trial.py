@@ -1,6 +1,6 @@
 """Running a file and its source on a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,10 @@ class Trial:
     source: Program
     precision: Precision
     figures: Figures
+
+    def excusing(self, error: Array) -> "Trial":
+        """The trial in which each output may be off by so much more."""
+        return replace(self, seen=replace(self.seen, error=(self.seen.error - error).clip(0)))
 
     def require_every_piece(self, tolerance: float) -> None:
         verdict.require_every_piece(self.seen, self.leads)

@@ -59,6 +59,8 @@ class FileOptions:
             optimize=network.optimize,
             prune=network.prune,
             depth=network.depth,
+            error=network.error,
+            pieces=network.pieces,
         )
 
 
@@ -90,6 +92,8 @@ def compile(
         else:
             if network_options.domain is not None:
                 raise Error("--property takes the domain from the property's input box; leave --domain out")
+            if network_options.error is not None or network_options.pieces is not None:
+                raise Error("a property proved of a pruned network need not hold; leave --error and --pieces out")
             property_output = property_output or os.path.splitext(without_gzip(output))[0] + ".vnnlib"
             refuse_overwrite(property_output, source, vnnlib, output)
             folded = reluc.read_property(vnnlib, f)
@@ -112,12 +116,19 @@ def inspect(
     *,
     source: ModelOrSource,
     network_options: NetworkOptions,
+    tradeoff: Annotated[bool, Option("--tradeoff", help="List the pieces and units that each --error leaves.")] = False,
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
     """Report pieces, units, depth and size: counted in an ONNX file, or those that compiling would give."""
     from reluc_models.io.detection import is_onnx
 
+    if tradeoff:
+        if replace(network_options, domain=None, prune=False).are_given:
+            raise Error("--tradeoff tries errors of its own; leave --error, --pieces, --depth and --no-optimize out")
+        table = reluc.tradeoff(source_options.read(source), parse_domain(network_options.domain))
+        answer(table, table.to_json(), as_json)
+        return
     needs_compiling = network_options.are_given or source_options.change_the_function or source_options.select
     with working("inspecting"):
         if not needs_compiling and is_onnx(source):

@@ -79,7 +79,9 @@ def plot(
     *,
     sources: Annotated[list[str], Argument(help="One or more files or formulas, drawn side by side.")],
     output: Annotated[str, Option("--output", "-o", help="The .png, .svg or .pdf file to write.")],
-    kind: Annotated[str | None, Option(help="line, cells, contours, error, surface, rate, tree or widths.")] = None,
+    kind: Annotated[
+        str | None, Option(help="line, cells, contours, error, surface, rate, tradeoff, tree or widths.")
+    ] = None,
     domain: Annotated[str | None, Option(help="The box to show: LO:HI, or LO:HI,LO:HI,...")] = None,
     target: Annotated[str | None, Option(help="A file or formula to compare with.")] = None,
     inputs: Annotated[list[str] | None, Option(help="The one or two inputs that vary.")] = None,

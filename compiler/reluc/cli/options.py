@@ -61,13 +61,17 @@ class NetworkOptions:
     optimize: Annotated[bool, Option(help="--no-optimize gives the textbook network.")] = True
     prune: Annotated[bool, Option("--prune", help="Drop the pieces that never win.")] = False
     depth: Annotated[int | None, Option(help="The most hidden layers to use.")] = None
+    error: Annotated[
+        str | None, Option(help="Prune to this certified error: a number, or a share of the range such as 0.1%.")
+    ] = None
+    pieces: Annotated[int | None, Option(help="Prune to at most so many pieces.")] = None
 
     @property
     def are_given(self) -> bool:
-        return bool(self.domain) or not self.optimize or self.prune or self.depth is not None
+        return self != NetworkOptions()
 
     def compile(self, f: "Envelope", domain: "Domain") -> "Network":
-        return reluc.compile(f, domain, self.optimize, self.prune, self.depth)
+        return reluc.compile(f, domain, self.optimize, self.prune, self.depth, error=self.error, pieces=self.pieces)
 
 
 def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:

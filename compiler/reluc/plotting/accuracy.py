@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from reluc.plotting.style import ACCENT, INK, SIGNED_SHADES
 from reluc.plotting.view import View
+from reluc.tradeoffs import Tradeoff
 from reluc_models.envelope import Envelope
 from reluc_runtime.base.types import Array
 
@@ -70,3 +71,26 @@ def _error_curves(envelopes: Sequence[Envelope], view: View) -> dict[str, Array]
         points = view.random_points(RATE_POINTS)
         curves["largest error seen"] = np.array([abs(f(points) - view.target_values(points)).max() for f in envelopes])
     return curves
+
+
+def draw_tradeoff(ax: Axes, tradeoff: Tradeoff) -> None:
+    """The certified error of pruning, against the pieces and the units that are left. Dotted lines mark no error."""
+    exact = tradeoff.choices[-1]
+    by_pieces = {choice.pieces: choice for choice in tradeoff.choices if choice.error}
+    choices = list(by_pieces.values())
+    errors = [choice.error for choice in choices]
+    ax.set(xscale="log", yscale="log", xlabel="pieces or units", ylabel="certified error")
+    ax.plot([choice.pieces for choice in choices], errors, color=INK, marker="o", label="pieces")
+    ax.plot([choice.units or np.nan for choice in choices], errors, color=ACCENT, marker="x", label="units")
+    for choice in choices:
+        place = (choice.pieces, choice.error)
+        ax.annotate(
+            choice.allowed, place, xytext=(-6, -4), textcoords="offset points", ha="right", va="top", fontsize=8
+        )
+    ax.axvline(exact.pieces, color=INK, linestyle=":")
+    ax.axvline(max(exact.units, 1), color=ACCENT, linestyle=":")
+    if not choices:
+        ax.set_ylim(0.1, 1)
+    ax.margins(0.12)
+    ax.set_title(f"{tradeoff.pieces:,} pieces; {exact.pieces:,} with no error")
+    ax.legend(frameon=False, loc="lower left")

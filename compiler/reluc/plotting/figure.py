@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from reluc.network import Network
 from reluc.pipeline import compile
-from reluc.plotting.accuracy import draw_errors, draw_rate
+from reluc.plotting.accuracy import draw_errors, draw_rate, draw_tradeoff
 from reluc.plotting.envelopes import draw_cells, draw_contours, draw_line, draw_surface
 from reluc.plotting.networks import draw_tree, draw_widths
 from reluc.plotting.view import Inputs, Subject, TrueFunction, View, envelope_of, is_on_simplex
+from reluc.tradeoffs import tradeoff
 from reluc_models.envelope import Envelope, align
 from reluc_models.io.files import replacing
 from reluc_models.io.suffixes import PICTURES, suffix_of
@@ -20,7 +21,7 @@ from reluc_runtime.base.box import Domain
 from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.types import PathLike, Points
 
-Kind = Literal["line", "cells", "contours", "error", "surface", "rate", "tree", "widths"]
+Kind = Literal["line", "cells", "contours", "error", "surface", "rate", "tradeoff", "tree", "widths"]
 
 NETWORK_PANELS = {"tree": draw_tree, "widths": draw_widths}
 ENVELOPE_PANELS = {"line": draw_line, "cells": draw_cells, "contours": draw_contours, "surface": draw_surface}
@@ -42,11 +43,11 @@ def plot(
     """Draw an envelope or a network, or several side by side. Returns the matplotlib figure.
 
     Args:
-        f: An envelope, a network, or a list of them. For all kinds but "tree" and "widths", each has one output.
+        f: An envelope, a network, or a list of them. Each has one output, except for the last three kinds.
         path: A .png, .svg, .pdf or .jpg file to save the picture to.
         kind: "line" over one input; "cells", "contours" or "surface" over two; "error" against the target; "rate",
-            for a list's errors against their piece counts; "tree" or "widths" for the compiled network.
-            By default it suits `f`.
+            for a list's errors against their piece counts; "tradeoff", for the error of pruning against the pieces
+            and units that are left; "tree" or "widths" for the compiled network. By default it suits `f`.
         domain: The box to show: (lo, hi), each a number or d of them. By default it is the box on which `f` holds,
             with open sides closed at about 1. What lies outside the domain of `f` is left out.
         target: The function that `f` stands for. It maps points of shape (n, d) to values of shape (n,).
@@ -70,6 +71,9 @@ def plot(
         for ax, subject in zip(panels, subjects):
             net = subject if isinstance(subject, Network) else compile(subject, domain)
             NETWORK_PANELS[kind](ax, net)
+    elif kind == "tradeoff":
+        for ax, subject in zip(panels, subjects):
+            draw_tradeoff(ax, tradeoff(envelope_of(subject), domain))
     else:
         envelopes = _single_outputs(subjects)
         envelopes = align(envelopes)
