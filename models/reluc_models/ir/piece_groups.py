@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reluc_models.ir.frames import Frames
 from reluc_models.ir.program import Program
 from reluc_models.lp.problems import FAR, maximise
 from reluc_runtime.base.box import Box
@@ -15,6 +16,7 @@ from reluc_runtime.cpu.best_pieces import best_pieces
 
 LARGE_GROUP = 128  # Such a group is worth a call of the kernel. Smaller ones are handled together.
 BATCH_VALUES = 1 << 22
+CALL_WORK = 1 << 30  # The multiply-adds in one call of the kernel, during which Ctrl-C has to wait.
 NO_PIECE = -1
 
 
@@ -51,6 +53,33 @@ def coordinates(box: Box, reach: float) -> Coordinates:
     )
 
 
+class _Table(NamedTuple):
+    """The rows `G @ (z, t) <= h` that all LPs draw on: `piece(z) <= t` for each piece, and last `sum(z) <= 1`."""
+
+    G: Array
+    h: Array
+    lengths: Array  # What each row was divided by.
+    lo: Array  # The bounds on (z, t), for each group.
+    hi: Array
+
+    @staticmethod
+    def of(frames: Frames, offsets: Array) -> "_Table":
+        slopes = frames.slopes
+        lengths = 1 + abs(slopes).sum(axis=1)
+        piece_rows = np.column_stack([slopes, -np.ones(len(slopes))]) / lengths[:, None]
+        # The solver needs bounds on t too. These lie beyond any piece's reach.
+        furthest = np.maximum(-frames.lo, frames.hi)[owners(offsets)]
+        peak = (abs(slopes) * furthest).sum(axis=1) + abs(frames.bias)
+        top = 1 + 2 * np.maximum.reduceat(peak, offsets[:-1])
+        return _Table(
+            G=np.vstack([piece_rows, np.append(np.ones(slopes.shape[1]), 0.0)]),
+            h=np.append(-frames.bias / lengths, 1.0),
+            lengths=np.append(lengths, 1.0),
+            lo=np.column_stack([frames.lo, -top]),
+            hi=np.column_stack([frames.hi, top]),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class PieceGroups:
     """Groups of pieces on a domain. A piece goes by its position in `rows`."""
@@ -79,32 +108,36 @@ class PieceGroups:
         return owners(self.offsets)
 
     @functools.cached_property
-    def reach(self) -> float:
-        """The scale at which pieces cross, which stands in for the width of an open domain."""
-        steepness = abs(self.rows[:, 1:]).sum(axis=1)
-        sloped = steepness > 0
-        if not sloped.any():
-            return 1.0
-        return float(np.median(abs(self.rows[sloped, 0]) / steepness[sloped]).clip(1, 1e9))
+    def frames(self) -> Frames:
+        """The pieces as the LPs see them."""
+        return Frames.of(self.rows, self.offsets, self.box)
+
+    @functools.cached_property
+    def _table(self) -> _Table:
+        return _Table.of(self.frames, self.offsets)
 
     def winners(self, groups: Array, points: Array) -> Array:
-        """The highest piece of `groups[i]` at `points[i]`."""
+        """The highest piece of `groups[i]` at `points[i]`, which lies in the domain."""
+        slopes = self.frames.slopes
+        bias = self.frames.bias
+        z = self.frames.to_z(groups, points)
         winners = np.empty(len(groups), np.int64)
         sizes = np.diff(self.offsets)[groups]
-        is_large = sizes > LARGE_GROUP
+        is_large = (sizes > LARGE_GROUP) & (z.size > 0)
         for group in np.unique(groups[is_large]):
-            rows = self.rows[self.offsets[group] : self.offsets[group + 1]]
-            asked = groups == group
-            _, best = best_pieces(rows[:, 1:], rows[:, 0], points[asked])
-            winners[asked] = self.offsets[group] + best
+            own = slice(self.offsets[group], self.offsets[group + 1])
+            alike = (groups == group).nonzero()[0]
+            for part in batches(len(alike), CALL_WORK // slopes[own].size):
+                _, best = best_pieces(slopes[own], bias[own], z[alike[part]])
+                winners[alike[part]] = own.start + best
         # Small groups of about one size are padded to one table.
         size_class = ceil_log2(sizes)
         for log_size in np.unique(size_class[~is_large]):
-            alike = (size_class == log_size).nonzero()[0]
+            alike = ((size_class == log_size) & ~is_large).nonzero()[0]
             for part in batches(len(alike), BATCH_VALUES // self.rows.shape[1] // 2**log_size):
                 asked = alike[part]
                 pieces, _ = padded(self.offsets, groups[asked])
-                values = self.rows[pieces, 0] + np.einsum("knd,nd->kn", self.rows[pieces, 1:], points[asked])
+                values = bias[pieces] + np.einsum("knd,nd->kn", slopes[pieces], z[asked])
                 winners[asked] = pieces[values.argmax(axis=0), np.arange(len(asked))]
         return winners
 
@@ -115,54 +148,26 @@ class PieceGroups:
 
             maximise  piece(z) - t   subject to   rival(z) <= t  for each rival other than the piece
         """
-        basis, lo, hi = coordinates(self.box, self.reach)
-        first_rival = np.searchsorted(self.group[rivals], np.arange(len(self.offsets)))  # For each group.
-        rows, unit = self._rescaled(basis, origins=rivals[first_rival[:-1]])
-        bias = rows[:, 0]
-        slopes = rows[:, 1:]
+        frames = self.frames
+        table = self._table
         group = self.group[asked]
-
-        # All the LPs share one table G @ (z, t) <= h. It has a row for each rival, and a last one for sum(z) <= 1.
-        lengths = 1 + abs(slopes[rivals]).sum(axis=1)
-        rival_rows = np.column_stack([slopes[rivals], -np.ones(len(rivals))]) / lengths[:, None]
-        G = np.vstack([rival_rows, np.append(np.ones(len(lo)), 0.0)])
-        h = np.append(-bias[rivals] / lengths, 1.0)
+        first_rival = np.searchsorted(rivals, self.offsets)  # For each group.
 
         # Each LP takes its own group's rows, before and after its own piece; and on the simplex, the last row.
         place = np.searchsorted(rivals, asked)
-        is_rival = np.isin(asked, rivals)
         before = (first_rival[group], place)
-        after = (place + is_rival, first_rival[group + 1])
+        after = (np.searchsorted(rivals, asked, "right"), first_rival[group + 1])
         sum_row = (len(rivals), len(rivals) + self.box.simplex)
 
-        # The solver needs bounds on t too. These lie beyond any rival's reach.
-        peak = abs(slopes[rivals]) @ np.maximum(-lo, hi) + bias[rivals].clip(0)
-        top = 1 + 2 * np.maximum.reduceat(peak, first_rival[:-1])[group]
-        lower = np.column_stack([np.tile(lo, (len(asked), 1)), -top])
-        upper = np.column_stack([np.tile(hi, (len(asked), 1)), top])
+        rows = np.append(rivals, len(self))
+        objectives = np.column_stack([frames.slopes[asked], -np.ones(len(asked))])
+        ranges = [before, after, sum_row]
+        solutions = maximise(objectives, table.G[rows], table.h[rows], ranges, table.lo[group], table.hi[group])
 
-        objectives = np.column_stack([slopes[asked], -np.ones(len(asked))])
-        solutions = maximise(objectives, G, h, [before, after, sum_row], lower, upper)
-
-        z = solutions.points[:, :-1]
-        x = (np.column_stack([np.ones(len(z)), z]) @ basis.T)[:, 1:]
         # The solver names the last row by len(rivals), and a bound by -1. Neither is a piece.
         return Leads(
-            lead=(solutions.values + bias[asked]) * unit[group],
-            points=x.clip(self.box.lo, self.box.hi),
+            lead=(solutions.values + frames.bias[asked]) * frames.unit[group],
+            points=frames.to_x(group, solutions.points[:, :-1]),
             rivals=np.append(rivals, NO_PIECE)[solutions.rows],
-            weights=solutions.multipliers / np.append(lengths, 1)[solutions.rows],
+            weights=solutions.multipliers / table.lengths[rows[solutions.rows]],
         )
-
-    def _rescaled(self, basis: Array, origins: Array) -> tuple[Array, Array]:
-        """The pieces over (1, z), less one piece of their group and in that group's unit; and the units.
-
-        Subtracting one function from a whole group changes no lead. The unit is the geometric mean steepness.
-        """
-        rows = self.rows @ basis
-        rows -= rows[origins][self.group]
-        steepness = abs(rows[:, 1:]).sum(axis=1)
-        sloped = steepness > 0
-        log_total = np.bincount(self.group, np.log(np.where(sloped, steepness, 1)))
-        unit = np.exp(log_total / np.bincount(self.group, sloped).clip(1))
-        return rows / unit[self.group, None], unit

@@ -9,12 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from reluc_models.ir.analysis import intervals
-from reluc_models.ir.certificates import certify
+from reluc_models.ir.certificates import ROUNDING, certify
 from reluc_models.ir.piece_groups import BATCH_VALUES, PieceGroups
 from reluc_models.ir.program import Program
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.progress import reached, working
 from reluc_runtime.base.types import Array
+
+SAMPLED_REACH = 3.0  # How far out the first points lie, in a group's own coordinates.
+STEP_SHARE = 0.25  # How much of its lead a piece may lose on the step off its vertex.
 
 
 def prune(program: Program, box: Box) -> tuple[Program, Box]:
@@ -37,7 +40,7 @@ def _outranked(program: Program, box: Box) -> Array:
     links = program.links
     floor = lo[links.target]
     top = hi[links.source]
-    return program.is_hard_max[links.target] & (top < floor - 1e-9 * (abs(top) + abs(floor)))
+    return program.is_hard_max[links.target] & (top < floor - ROUNDING * (abs(top) + abs(floor)))
 
 
 def _can_win(groups: PieceGroups) -> Array:
@@ -45,31 +48,48 @@ def _can_win(groups: PieceGroups) -> Array:
 
     A piece that cannot lead those is beaten. Where it can, the true winner at that point joins them.
     """
-    rng = np.random.default_rng(0)
-    near = groups.box.within(groups.reach)
-    d = len(near.lo)
-
-    def sample(count: int) -> Array:
-        if near.simplex:
-            return rng.dirichlet(np.full(d, 0.5), count)
-        return rng.uniform(near.lo, near.hi, (count, d))
+    frames = groups.frames
+    samples = _samples(groups)
+    sample_winners = groups.winners(groups.group, frames.to_x(groups.group, samples))
+    deficits = frames.heights(sample_winners, samples) - frames.heights(np.arange(len(groups)), samples)
 
     kept = np.zeros(len(groups), bool)
     beaten = np.zeros(len(groups), bool)
-    kept[groups.winners(groups.group, sample(len(groups)))] = True
+    kept[sample_winners] = True
     while len(undecided := (~kept & ~beaten).nonzero()[0]):
         reached(1 - len(undecided) / len(groups))
-        asked = undecided[: BATCH_VALUES // (d + 1) ** 2 + 1]
+        asked = undecided[: BATCH_VALUES // groups.rows.shape[1] ** 2 + 1]
         leads = groups.leads(asked, rivals=kept.nonzero()[0])
         certified = certify(groups, asked, leads).is_beaten
         beaten[asked[certified]] = True
 
         leaders = asked[~certified]
-        points = np.nan_to_num(leads.points[~certified])
-        # A step off the vertex breaks its ties in favour of a piece with a real cell.
-        points += 1e-9 * (sample(len(points)) - points)
-        winners = groups.winners(groups.group[leaders], points)
+        group = groups.group[leaders]
+        vertices = frames.to_z(group, np.nan_to_num(leads.points[~certified]))
+        lead = leads.lead[~certified] / frames.unit[group]
+        points = _stepped(vertices, lead, samples[leaders], deficits[leaders])
+        winners = groups.winners(group, frames.to_x(group, points))
         # If the winner there is no news, rounding is to blame. Keeping the piece itself is always safe.
         is_news = ~kept[winners] & ~beaten[winners]
         kept[np.where(is_news, winners, leaders)] = True
     return kept
+
+
+def _samples(groups: PieceGroups) -> Array:
+    """A random point for each piece, in its group's coordinates."""
+    rng = np.random.default_rng(0)
+    if groups.box.simplex:
+        return rng.dirichlet(np.full(len(groups.box.lo), 0.5), len(groups))[:, :-1]
+    lo = groups.frames.lo.clip(min=-SAMPLED_REACH)
+    hi = groups.frames.hi.clip(max=SAMPLED_REACH)
+    return rng.uniform(lo[groups.group], hi[groups.group])
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _stepped(vertices: Array, leads: Array, samples: Array, deficits: Array) -> Array:
+    """Points on the way from where pieces lead to where they trail by their `deficits`, at which they still lead.
+
+    A step off the vertex breaks its ties in favour of a piece with a real cell. A lead is concave along the way.
+    """
+    shares = np.nan_to_num(leads / (abs(leads) + deficits)).clip(0, 1)
+    return vertices + STEP_SHARE * shares[:, None] * (samples - vertices)

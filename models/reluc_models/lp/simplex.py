@@ -159,6 +159,7 @@ def _solve_one(batch: _Batch, p: int, scratch: _Scratch) -> float:
         if not _is_found(worst):
             worst, size = _scan(problem, working, size, basis.vertex, noise, scratch.excesses)
         if not _is_found(worst):
+            _refine_multipliers(problem, basis, scratch.normal)
             return _dot(problem.c, basis.vertex)
 
         row, limit = _fetch(problem, working, worst, basis.vertex, scratch.normal)
@@ -335,6 +336,21 @@ def _pivot(basis: _Basis, leaving: int, ratio: float, weights: Array, row: int, 
     basis.multipliers[leaving] = ratio
     basis.rows[leaving] = row
     basis.limits[leaving] = limit
+
+
+@_step
+def _refine_multipliers(problem: _Problem, basis: _Basis, residual: Array) -> None:
+    """Take out the rounding that the pivots have left in the rows' multipliers."""
+    n = len(residual)
+    for k in range(n):
+        residual[k] = problem.c[k]
+    for i in range(n):
+        if basis.rows[i] != SIDE:
+            for k in range(n):
+                residual[k] -= basis.multipliers[i] * problem.columns[k, basis.rows[i]]
+    for i in range(n):
+        if basis.rows[i] != SIDE:
+            basis.multipliers[i] = max(basis.multipliers[i] + _dot(residual, basis.inverse[i]), 0.0)
 
 
 @inline

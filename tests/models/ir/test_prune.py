@@ -8,7 +8,9 @@ from scipy.optimize import linprog
 
 import reluc
 from reluc_models.ir import piece_groups
+from reluc_models.ir.certificates import certify
 from reluc_models.ir.prune import prune
+from reluc_runtime.base.box import Box
 from support.cases import random_envelope, random_pieces
 from support.interpreters import run_program
 from support.recipes import box_of, domains, recipes
@@ -113,3 +115,41 @@ def test_real_files(corpus, rng):
 )
 def test_large_values_elsewhere_excuse_no_loss_here(formula, domain, point, value):
     assert reluc.parse(formula).prune(domain)(point) == pytest.approx(value)
+
+
+def _kept(A, b, domain):
+    groups = piece_groups.PieceGroups.of(*prune(reluc.max_affine(A, b).program, Box.of(domain, A.shape[1])))
+    return {int(np.flatnonzero((A == row[1:]).all(axis=1) & (b == row[0]))[0]) for row in groups.rows}
+
+
+@pytest.mark.parametrize("sides", [(-np.inf, np.inf), (-1, 2), (0, np.inf)])
+@pytest.mark.parametrize("d", [1, 4, 7])
+def test_the_same_pieces_stay_in_any_units(sides, d, rng):
+    A, b = rng.normal(size=(300, d)), rng.normal(size=300)
+    lo, hi = np.full(d, sides[0]), np.full(d, sides[1])
+    kept = _kept(A, b, (lo, hi))
+    for power in (3, -40):
+        units = np.logspace(-power, power, d)
+        assert _kept(A * units, b, (lo / units, hi / units)) == kept
+    assert _kept(A * 1e-30, b * 1e-30, (lo, hi)) == kept
+    assert _kept(A, b + 1e9, (lo, hi)) == kept
+    assert _kept(A + 1e8, b, (lo, hi)) == kept
+    assert _kept(A, b - A.sum(axis=1) * 1e6, (lo + 1e6, hi + 1e6)) == kept
+
+
+@pytest.mark.parametrize("domain", [None, (-1, 1)])
+def test_an_offset_costs_no_winner(domain, tmp_path):
+    p = np.linspace(-1, 1, 201)
+    f = reluc.max_affine(np.append(2 * p, p)[:, None], 1e9 - np.append(p**2, p**2 + 1e-3))
+    assert f.prune(domain).pieces == 201
+    reluc.export(f, tmp_path / "f.onnx", domain=domain, prune=True, dtype="float64")
+    reluc.check(f, tmp_path / "f.onnx")
+
+
+@pytest.mark.parametrize("domain", [None, (-1, 1)])
+@pytest.mark.parametrize("offset", [0, 1e12])
+def test_the_certified_lead_is_tight_at_any_offset(domain, offset):
+    f = reluc.max_affine([[3e-9], [-7e-9], [0]], offset + np.array([0, 0, 0.25]))
+    groups = piece_groups.PieceGroups.of(f.program, Box.of(domain and (-1e9, 1e9), 1))
+    flat = (groups.rows[:, 1] == 0).nonzero()[0]
+    assert 0.25 <= certify(groups, flat, groups.leads(flat, np.arange(3))).most_lead[0] <= 0.25 + 1e-13
