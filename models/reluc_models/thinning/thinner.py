@@ -25,8 +25,10 @@ HAIR_UNDER = 1 - 1e-9  # So that rounding cannot take the bound past the error t
 SWAPS = 4  # Each takes about as long as the first choice, and they save up to a tenth of the pieces.
 SEARCH_STEPS = 8
 MOST_WIDENINGS = 12
+NEARLY_ALL = 0.98  # Of the pieces. The search ends when it uses so many.
 MOST_FILLS = 8
 POLISHES = 6
+FEW_PIECES = 4000  # With so few, polishing is quick enough to try again after it fails.
 POLISHED_SHARE = 0.97  # Of the error, that each polish aims for.
 
 
@@ -91,7 +93,10 @@ class Thinner:
             self._fill(subset, most)
             for done in range(POLISHES):
                 reached((1 + done / POLISHES) / 2)
-                subset = self._polished(subset, most)
+                better = self._polished(subset, most)
+                if better is None and len(self.groups) > FEW_PIECES:
+                    break
+                subset = better or subset
             return self._result(subset)
 
     def _first_choice(self, error: Array) -> tuple[Subset, Array]:
@@ -141,7 +146,8 @@ class Thinner:
                 best, enough = subset, trial
             else:
                 too_many = trial
-            if too_many is not None and enough.error < 1.1 * too_many.error:
+            is_narrow = too_many is not None and enough.error < 1.1 * too_many.error
+            if is_narrow or NEARLY_ALL * most <= enough.pieces < most:
                 break
         return best
 
@@ -166,8 +172,8 @@ class Thinner:
             harm = np.where(subset.kept, -np.inf, subset.most_lead * weight[self.groups.group])
             subset.kept[np.argsort(-harm, kind="stable")[: math.ceil(room / fills_left)]] = True
 
-    def _polished(self, subset: Subset, most: int) -> Subset:
-        """A subset near this one with a slightly smaller error, if one is found; and else this one."""
+    def _polished(self, subset: Subset, most: int) -> Subset | None:
+        """A subset near this one with a slightly smaller error, if one is found."""
         subset.tighten()
         error = np.full(len(self.program.outputs), POLISHED_SHARE * self._budget(subset).bound)
         allowed = self._allowed(error, subset.errors > 0) * (subset.errors > 0)
@@ -178,7 +184,7 @@ class Thinner:
             if self._pieces(other) > most:
                 other.swap(allowed)
         if self._pieces(other) > most:
-            return subset
+            return None
         self._fill(other, most)
         return other
 
@@ -217,4 +223,4 @@ class _Trial(NamedTuple):
 def _between(too_many: _Trial, enough: _Trial, most: int) -> float:
     """The error to try next, by a line through both trials on log scales. It stays clear of both."""
     share = math.log(too_many.pieces / (most + 0.5)) / math.log(too_many.pieces / enough.pieces)
-    return float(too_many.error * (enough.error / too_many.error) ** min(max(share, 0.2), 0.8))
+    return float(too_many.error * (enough.error / too_many.error) ** min(max(share, 0.1), 0.9))
