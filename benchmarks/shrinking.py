@@ -52,6 +52,22 @@ def bench_pruning():
         )
 
 
+def bench_pruning_to_an_error():
+    if not CORPUS.exists():
+        return
+    reluc.max_affine(*problem(99, 2)[:2]).warm_up().prune((-1, 1), error="1%")
+    for name, targets in [("gouldian4_momdp", (11, 56, 256)), ("dialog_18998", (200, 1280, 3700))]:
+        f = sarsop.read(CORPUS / "sarsop" / f"{name}.policy")["0"]
+        for option, target in [
+            *zip(({"error": share} for share in ("1%", "0.1%", "0.01%")), targets),
+            ({"pieces": targets[1]}, ""),
+        ]:
+            start = time.perf_counter()
+            small = f.prune("simplex", **option)
+            figure = f"{small.pieces:,} pieces, error {small.error_bound:.3g}, in {time.perf_counter() - start:.2g} s"
+            row(f"{name} with {option}", figure, target)
+
+
 def bench_laws():
     if not CORPUS.exists():
         return

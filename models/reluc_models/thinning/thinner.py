@@ -51,7 +51,10 @@ def thin(
         return Thinned(*prune(program, box), budget=None)
     errors, is_share = checked_error(error, len(program.outputs))
     if is_share and not box.bounded:
-        raise Error("a share of the range needs a domain with no open side; give one, or give the error as a number")
+        raise Error(
+            'a share of the range needs a domain with no open side, such as "simplex" for a policy; '
+            "give one, or give the error as a number"
+        )
     thinner = Thinner(program, box)
     return thinner.to_error(errors * output_ranges(evaluate, thinner.groups) if is_share else errors)
 
