@@ -21,7 +21,7 @@ from reluc_runtime.base.errors import Error
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.head import FREE_PADDING, Slab
 from reluc_runtime.staged.ops import Result, Want
-from reluc_runtime.staged.stages import INPUTS, Stages
+from reluc_runtime.staged.stages import HEAD, INPUTS, Stages
 from reluc_runtime.staged.tail import Floors, Maxima, Stage, Sums
 
 # The most pieces in one product. On a GPU this is what bounds the memory for a point.
@@ -58,6 +58,9 @@ class Body:
         self.guard = None if lookup_is_enough else source.guard
         # A plain max or min of pieces, whose values alone are wanted, needs none of the stages.
         self.is_plain = plan.sign != 0 and want.only_values and self.lookup is None
+        self.is_max_of_mins = (
+            want.only_values and self.lookup is None and _is_max_of_mins(self.stages)
+        )  # Nor does this.
         self.layers = _leading_layers(self.stages) if want.only_values else []
 
     @property
@@ -101,6 +104,10 @@ class Body:
         if self.is_plain:
             top = ops.largest_piece(X, self.stages.slabs[0].weights)
             return [self._guarded(ops, top if self.plan.sign == MAX else -top, X)]
+        if self.is_max_of_mins:
+            (slab,) = self.stages.slabs
+            table = ops.table(X, -slab.weights).reshape((-1, slab.length, slab.groups))
+            return [self._guarded(ops, ops.max(ops.min(table, axis=1), axis=1, keepdims=True), X)]
 
         # At a tie the gradient is the winner's, so the stages find winners for that too.
         finds_winners = not self.want.only_values and self.plan.no_winner is None
@@ -183,6 +190,16 @@ def _only_chooses(stages: Stages) -> bool:
         return stage.bias is None and bool((np.diff(weights.indptr) == 1).all() and (weights.data == -1).all())
 
     return stages.plan.head.tau is None and all(map(only_chooses, stages.tail))
+
+
+def _is_max_of_mins(stages: Stages) -> bool:
+    """Whether the one output is the max of the head's groups, each negated, and those are one slab of short ones."""
+    match stages.slabs, stages.tail:
+        case [Slab(is_long=False)], [Sums(), Maxima() as top]:
+            takes_only_those = not (stages.reads_inputs or top.reads(HEAD))
+            is_the_output = top.slots == 1 and stages.outputs.is_whole(top.array)
+            return takes_only_those and is_the_output and _only_chooses(stages)
+    return False
 
 
 def _leading_layers(stages: Stages) -> list[Sums | Floors]:

@@ -184,3 +184,15 @@ def test_a_file_for_a_gpu_uses_what_cuda_is_quick_at_and_has_kernels_for(path, r
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     int64 = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.INT64}
     assert {node.op_type for node in graph.node if int64 & set(node.input)} <= {"Gather", "GatherElements"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_small_max_of_mins_is_one_product_and_two_reductions(dtype, path, rng, monkeypatch):
+    monkeypatch.undo()
+    A, b = random_pieces(rng, 12, 3)
+    groups = np.repeat([0, 1, 2, 3], [1, 5, 2, 4])
+    reluc.export(reluc.max_affine(A, b, groups), path, form="fast", dtype=dtype)
+    assert operators(path)[-3:] == ["Reshape", "ReduceMin", "ReduceMax"]
+    X = rng.normal(size=(200, 3))
+    mins = np.minimum.reduceat(X @ A.T + b, [0, 1, 6, 8], axis=1)
+    assert_allclose(reluc.load(path)(X), mins.max(axis=1), atol=1e-5)
