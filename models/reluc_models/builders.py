@@ -10,13 +10,14 @@ from scipy import sparse
 from reluc_models.envelope import Envelope, Operand, elementwise, listed, stack
 from reluc_models.expr import algebra
 from reluc_models.expr.algebra import MAX, MIN
-from reluc_models.expr.nodes import Affine, the_input
+from reluc_models.expr.nodes import Affine, Node, the_input
 from reluc_models.metadata import Metadata, precision_of
+from reluc_models.policy import checked_actions
 from reluc_runtime.base.arguments import finite, real, whole
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.labels import column_names, in_order_of
-from reluc_runtime.base.ragged import offsets_of
-from reluc_runtime.base.types import HasArray, Numbers
+from reluc_runtime.base.ragged import runs
+from reluc_runtime.base.types import Array, HasArray, Numbers
 
 Labels = Sequence[Hashable] | HasArray
 
@@ -50,32 +51,44 @@ def affine(A: Numbers | sparse.sparray, b: Numbers | None = None) -> Envelope:
     return pieces.named(inputs=names or None)
 
 
-def max_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:
+def max_affine(
+    A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None, actions: Labels | None = None
+) -> Envelope:
     """The largest of the pieces `A[i] @ x + b[i]`.
 
     Args:
         A: The slopes, of shape (m, d). A frame's columns name the inputs.
         b: The intercepts, of shape (m,). By default 0.
         groups: A label for each piece. The result is then the max, over the groups, of each group's min.
+        actions: An action for each piece, which makes the result a policy. They are kept as text.
 
     >>> reluc.max_affine([[1, 0], [0, 1], [-1, -1]], [0, 0, 1])([[3, 1], [0, 0]])
     array([3., 1.])
     """
-    return extreme_affine(MAX, A, b, groups)
+    return _with_actions(extreme_affine(MAX, A, b, groups), actions)
 
 
-def min_affine(A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None) -> Envelope:
+def min_affine(
+    A: Numbers | sparse.sparray, b: Numbers | None = None, groups: Labels | None = None, actions: Labels | None = None
+) -> Envelope:
     """The smallest of the pieces `A[i] @ x + b[i]`.
 
     Args:
         A: The slopes, of shape (m, d). A frame's columns name the inputs.
         b: The intercepts, of shape (m,). By default 0.
         groups: A label for each piece. The result is then the min, over the groups, of each group's max.
+        actions: An action for each piece, which makes the result a policy. They are kept as text.
 
     >>> reluc.min_affine([[1], [0]], [0, 2])([[1], [5]])
     array([1., 2.])
     """
-    return extreme_affine(MIN, A, b, groups)
+    return _with_actions(extreme_affine(MIN, A, b, groups), actions)
+
+
+def _with_actions(f: Envelope, actions: Labels | None) -> Envelope:
+    if actions is None:
+        return f
+    return replace(f, metadata=f.metadata._replace(actions=checked_actions(actions, f.pieces)))
 
 
 def extreme_affine(
@@ -85,16 +98,41 @@ def extreme_affine(
     pieces = affine(A, b)
     if groups is None:
         return pieces.max() if sign == MAX else pieces.min()
+    return grouped(sign, pieces, group_indices(groups, pieces.size), np.zeros(pieces.size, int), np.arange(pieces.size))
+
+
+def group_indices(groups: Labels, pieces: int) -> Array:
+    """A number for each piece's label. They count from 0, in the labels' sorted order."""
     labels = np.asarray(groups)
-    if labels.shape != (pieces.size,):
-        raise Error(f"groups must hold one label for each of the {pieces.size} pieces; got shape {labels.shape}")
+    if labels.shape != (pieces,):
+        raise Error(f"groups must hold one label for each of the {pieces} pieces; got shape {labels.shape}")
     if labels.dtype == object:  # Labels of mixed types have no order.
         labels = labels.astype(str)
-    _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    members = np.argsort(group, kind="stable")
-    # Each piece's number is its row of A, to which the outer extreme adds nothing.
-    inner = algebra.extreme(-sign, pieces.node, offsets_of(sizes), members, numbers=members)
-    return replace(pieces, node=algebra.extreme(sign, inner, numbers=np.zeros(len(sizes), int)))
+    _, indices = np.unique(labels, return_inverse=True)
+    return indices
+
+
+def grouped(sign: float, pieces: Envelope, groups: Array | None, outputs: Array, numbers: Array) -> Envelope:
+    """For each output, the MAX or MIN of its pieces; with `groups`, over each of its groups' opposite extreme.
+
+    Each array has an entry for each piece. Groups and outputs count from 0, and no output is without a piece.
+    """
+
+    def extreme_of_each(sign: float, keys: Array) -> Node:
+        members = keys.argsort(kind="stable")
+        return algebra.extreme(sign, pieces.node, runs(keys[members]), members, numbers[members])
+
+    if groups is None:
+        return replace(pieces, node=extreme_of_each(sign, outputs))
+    group_count = groups.max() + 1
+    keys = outputs * group_count + groups
+    inner = extreme_of_each(-sign, keys)
+    output_of_group = np.unique(keys) // group_count
+    if len(output_of_group) == outputs.max() + 1:  # Each output is its one group.
+        return replace(pieces, node=inner)
+    # The outer extreme adds nothing to the pieces' numbers.
+    outer = algebra.extreme(sign, inner, runs(output_of_group), numbers=np.zeros(len(output_of_group), int))
+    return replace(pieces, node=outer)
 
 
 def maximum(*operands: Operand | Iterable[Operand]) -> Envelope:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias, Union
 import numpy as np
 from scipy import sparse
 
-from reluc_models import smoothing
+from reluc_models import policy, smoothing
 from reluc_models.budget import Budget, through_operation, with_outer_error
 from reluc_models.expr import algebra, reference
 from reluc_models.expr.algebra import MAX, MIN
 from reluc_models.expr.nodes import Node, Unlinked, relink, the_input, unlink
+from reluc_models.io.formula_writing import write_formula
+from reluc_models.io.words import Combine
 from reluc_models.ir.analysis import count_pieces, output_range
 from reluc_models.ir.epigraph import Epigraph, epigraph, within
 from reluc_models.ir.flatten import flatten, unflatten
@@ -33,6 +35,7 @@ from reluc_models.metadata import (
     precision_of,
 )
 from reluc_models.pickles import accept_old_module_names
+from reluc_models.readout import Readout, read_out, table_of
 from reluc_models.records import Record
 from reluc_models.thinning.ranges import ErrorLike
 from reluc_models.thinning.thinner import Thinned, thin
@@ -210,6 +213,79 @@ class Envelope:
         precision = precision_name(dtype)
         metadata = self.metadata._replace(precision=precision)
         return replace(self, node=algebra.rounded(self.node, precision), metadata=metadata)
+
+    # Its pieces.
+
+    @property
+    def slopes(self) -> Array:
+        """The slopes of a max or a min, of shape (pieces, inputs), in the order of the pieces' `numbers`. Read-only.
+
+        With several outputs, ask each: `f[i].slopes`. A max of mins, or a min of maxima, also has `groups`.
+
+        >>> (1 - 2 * reluc.parse("max(x, y)")).slopes
+        array([[-2.,  0.],
+               [ 0., -2.]])
+        """
+        return self._readout.slopes
+
+    @property
+    def intercepts(self) -> Array:
+        """The intercept of each row of `slopes`."""
+        return self._readout.intercepts
+
+    @property
+    def numbers(self) -> Array:
+        """The number that `winner` gives each row of `slopes`. Pruning keeps them.
+
+        >>> reluc.parse("max(x - 9, -x, 2*x)").prune((-1, 1)).numbers
+        array([1, 2])
+        """
+        return self._readout.numbers
+
+    @property
+    def combine(self) -> Combine:
+        """Whether it is the "max" or the "min" of the rows of `slopes`, or of their `groups`."""
+        return self._readout.combine
+
+    @property
+    def groups(self) -> Array | MaybeNone:
+        """In a max of mins or a min of maxima, the group of each row of `slopes`, counting from 0. Otherwise None."""
+        return self._readout.groups
+
+    @functools.cached_property
+    def _readout(self) -> Readout:
+        return read_out(self.program, self.dtype)
+
+    @property
+    def action_names(self) -> list[str] | MaybeNone:
+        """In a policy, its distinct actions, sorted: the columns of `action_values`. Otherwise None."""
+        return None if self.metadata.actions is None else policy.action_names(self.metadata.actions)
+
+    @overload
+    def action_values(self, X: SameTensor) -> SameTensor: ...
+    @overload
+    def action_values(self, X: Points) -> Array: ...
+    def action_values(self, X: object) -> object:
+        """The best value among each action's pieces: the shape of `f(X)`, with a last axis for `action_names`.
+
+        An action with no piece gets -inf in a max, and inf in a min. Pruning can make the value of an action worse
+        where that action is not the best.
+
+        >>> policy = reluc.max_affine([[1], [-1], [2]], actions=["go", "wait", "go"])
+        >>> policy.action_names, policy.action_values([3])
+        (['go', 'wait'], array([ 6., -3.]))
+        """
+        best, columns = self._by_action
+        return columns.arranged(best.runner.value(X))
+
+    @functools.cached_property
+    @untraced
+    def _by_action(self) -> tuple["Envelope", policy.Columns]:
+        if self.metadata.actions is None:
+            raise Error("this envelope has no actions; give max_affine actions=, or read a policy")
+        node, columns = policy.by_action(table_of(self.program), self.metadata.actions)
+        metadata = Metadata(self.precision, self.named_inputs, domain=self.domain)
+        return Envelope(node, self.inputs, metadata), columns
 
     # Evaluation.
 
@@ -585,6 +661,7 @@ class Envelope:
         """`t >= f(x)` as sparse `A_ub @ (x, t, s) <= b_ub`, for `scipy.optimize.linprog`. `f` must be convex.
 
         There is a t for each output, and a helper s for each inner max. The last rows keep x in the domain, if any.
+        The result unpacks as `A_ub, b_ub`. Its `numbers` give each row's piece, or -1, and its `outputs` the output.
 
         >>> reluc.parse("abs(x)").epigraph().A_ub.toarray()
         array([[ 1., -1.],
@@ -592,6 +669,16 @@ class Envelope:
         """
         unlimited = epigraph(self.program, self.output_names)
         return within(unlimited, self.domain) if self.domain else unlimited
+
+    def formula(self) -> str:
+        """The function as text that `parse` reads back, with the same weights and inputs. A large one is refused.
+
+        Text holds no error budget, actions or pieces' numbers, and a domain only as a comment. `save` keeps those.
+
+        >>> reluc.min_affine([[1, 0], [-2, 0.5]], [0, 3]).formula()
+        'min(x0, -2*x0 + 0.5*x1 + 3)'
+        """
+        return write_formula(self.program, self.named_outputs, self.domain)
 
     def to_torch(self) -> "Trainable[Envelope]":
         """A torch module with the pieces as parameters. After training, `to_envelope()` gives the envelope back.
@@ -609,7 +696,8 @@ class Envelope:
     def save(self, path: PathLike) -> None:
         """Write the envelope to `path`, for `reluc.read` to open: as JSON, or in the format that the suffix names.
 
-        A .csv, .tsv, .parquet, .npy or .npz file holds a max, a min or a max of mins, with no domain, error or actions.
+        A .csv, .tsv, .parquet or .npz file has a row for each piece, so each output must have `slopes`. It keeps the
+        pieces' numbers and actions, the domain and the error. A .npy file holds only one output's pieces.
 
         >>> reluc.parse("max(x, y)").save("f.json")
         >>> reluc.read("f.json").pieces

@@ -34,7 +34,7 @@ LOOK_ALIKES = {
 
 # For a file too short or too damaged to show its mark. pomdp-solve numbers its suffixes: .alpha1, .alpha2, ...
 SUFFIXES: dict[Format, str] = {"alpha": r"\.alpha\d*", "ine": r"\.ine\d*", "json": r"\.json\d*"}
-CALL_OR_PRODUCT = r"(?i)\b(max|min|abs|relu|clip)\s*\(|\*"
+CALL_OR_PRODUCT = r"(?i)\b(max|min|abs|relu|clip|stack)\s*\(|\*"
 
 
 def detect(path: PathLike) -> Format:
@@ -105,7 +105,7 @@ def is_formula(source: PathLike) -> bool:
     """
     if not isinstance(source, str) or os.path.exists(source):
         return False
-    has_operator = re.search(r"[(*+^]| - ", source)
+    has_operator = re.search(r"[(*+^]| - | -> ", source)
     has_suffix = re.search(r"\.[A-Za-z]{2}\w*$", source[-99:])  # Only the end, as a formula can be megabytes long.
     return bool(has_operator and not has_suffix)
 

@@ -5,17 +5,19 @@ import zlib
 
 import numpy as np
 
-from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.io.files import on_disk, open_content
 from reluc_models.io.options import Options
-from reluc_models.io.words import NPZ_INPUTS, NPZ_OUTPUTS
+from reluc_models.io.sheet import Sheet
+from reluc_models.io.sheet_reading import envelope_of
+from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS, NUMBER_COLUMN, OUTPUT_COLUMN
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
 
 MOST_BYTES = 1 << 31
 LAW = ("H", "h", "offsets", "F", "g")
+PIECES = ("A", "b", "groups", NUMBER_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS)
 
 
 def read(path: PathLike, options: Options) -> Envelope:
@@ -41,16 +43,25 @@ def _wanted(found: list[str]) -> list[str]:
     if all(name in found for name in LAW):
         return list(LAW)
     if "A" in found and "b" in found:
-        return [name for name in ("A", "b", "groups", NPZ_INPUTS, NPZ_OUTPUTS) if name in found]
+        return [name for name in PIECES if name in found]
     raise Error(f"expected the arrays A and b, or H, h, offsets, F and g; found {show(found)}")
 
 
 def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
     options.refuse_feasibility()
-    options.refuse_min_of_one_group(arrays.get("groups"))
-    f = options.bounded(extreme_affine(options.sign, arrays["A"], arrays["b"], arrays.get("groups")))
     inputs, outputs = (arrays[name].tolist() if name in arrays else None for name in (NPZ_INPUTS, NPZ_OUTPUTS))
-    return f.named(inputs, outputs)
+    sheet = Sheet(
+        slopes=arrays["A"],
+        intercepts=arrays["b"],
+        groups=arrays.get("groups"),
+        numbers=arrays.get(NUMBER_COLUMN),
+        actions=arrays.get(ACTION_COLUMN),
+        outputs=arrays.get(OUTPUT_COLUMN),
+        notes=np.ravel(arrays.get(NOTE_COLUMN, [])).tolist(),
+        input_names=inputs,
+        output_names=outputs,
+    )
+    return envelope_of(sheet, options)
 
 
 def _law(arrays: dict[str, Array], options: Options) -> Envelope:

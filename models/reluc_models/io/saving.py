@@ -1,7 +1,7 @@
 """Saving an envelope in the format that the file's name asks for.
 
-JSON holds any envelope. The other formats hold only pieces, so they are refused for whatever would read back as
-another function. `Envelope.save` calls this module, so it cannot import `Envelope`.
+JSON holds any envelope. The other formats have a row for each piece, so they are refused for whatever would read back
+as another function. `Envelope.save` calls this module, so it cannot import `Envelope`.
 """
 
 import tempfile
@@ -13,15 +13,25 @@ import numpy as np
 from reluc_models.io import native
 from reluc_models.io.files import replacing
 from reluc_models.io.native import Stored
-from reluc_models.io.plain import Pieces, plain_pieces
+from reluc_models.io.sheet import Sheet, sheet_of
 from reluc_models.io.suffixes import TABLES, chosen_suffix, suffix_of
-from reluc_models.io.words import NPZ_INPUTS, NPZ_OUTPUTS
-from reluc_models.ir.flatten import flatten
+from reluc_models.io.words import (
+    ACTION_COLUMN,
+    NOTE_COLUMN,
+    NPZ_INPUTS,
+    NPZ_OUTPUTS,
+    NUMBER_COLUMN,
+    OUTPUT_COLUMN,
+    SAME_NOTE,
+)
+from reluc_models.ir.plain import NotPlain
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
-from reluc_runtime.base.types import Array, Names, PathLike
+from reluc_runtime.base.ragged import runs
+from reluc_runtime.base.types import Array, PathLike
 
 SUFFIXES = (".json", ".npz", *TABLES)
+MOST_CELL_CHARACTERS = 1 << 17  # What Python's csv module reads.
 
 
 def save(f: Stored, path: PathLike) -> None:
@@ -31,66 +41,60 @@ def save(f: Stored, path: PathLike) -> None:
     if suffix == ".json":
         native.write(f, path)
         return
-    pieces = _pieces(f, path)
+    try:
+        sheet = sheet_of(f)
+    except NotPlain as reason:
+        raise no_table_error(path, f"this envelope, which is not a max, a min or a max of mins: {reason}") from None
     with replacing(path) as draft:
         if suffix == ".npz":
-            _write_npz(f, pieces, draft)
+            _write_npz(sheet, draft)
         else:
-            _write_table(f.metadata.named_inputs, pieces, draft, path)
-        _warn_of_lost_labels(f, pieces, path, suffix)  # Within the block, as a warning may be set to raise.
+            _write_table(sheet, draft, path)
 
 
 def require_names_kept(names: list[str], path: PathLike) -> None:
     """Refuse now the input names that `save` would refuse later, by writing a table of one piece."""
     if suffix_of(path) in TABLES:
-        piece = Pieces(slopes=np.ones((1, len(names))), intercepts=np.ones(1), groups=None, numbers=np.zeros(1))
+        piece = Sheet(slopes=np.ones((1, len(names))), intercepts=np.ones(1), input_names=tuple(names))
         with tempfile.TemporaryDirectory(prefix="reluc-") as folder:
-            _write_table(tuple(names), piece, Path(folder) / "trial", path)
+            _write_table(piece, Path(folder) / "trial", path)
 
 
 def no_table_error(path: PathLike, lost: str) -> Error:
     return Error(f"cannot write {path}: a table of pieces cannot hold {lost}; save it as .json")
 
 
-def _pieces(f: Stored, path: PathLike) -> Pieces:
-    is_present = {
-        f"{f.node.size} outputs": f.node.size > 1,
-        "the envelope's domain": f.metadata.domain is not None,
-        "the envelope's error bound": f.error is not None,
-        "the policy's actions": f.metadata.actions is not None,
+def _write_npz(sheet: Sheet, draft: Path) -> None:
+    numeric = {
+        "A": sheet.slopes,
+        "b": sheet.intercepts,
+        "groups": sheet.groups,
+        NUMBER_COLUMN: sheet.numbers,
+        OUTPUT_COLUMN: sheet.outputs,
     }
-    if lost := [part for part, present in is_present.items() if present]:
-        raise no_table_error(path, " or ".join(lost))
-    pieces = plain_pieces(flatten(f.node))
-    if pieces is None:
-        raise no_table_error(path, "this envelope, which is not a max, a min or a max of mins")
-    if not (np.isfinite(pieces.slopes).all() and np.isfinite(pieces.intercepts).all()):
-        raise no_table_error(path, "weights that overflow once they are multiplied out")
-    return pieces
-
-
-def _write_npz(f: Stored, pieces: Pieces, draft: Path) -> None:
-    arrays = {
-        "A": pieces.slopes,
-        "b": pieces.intercepts,
-        "groups": pieces.groups,
-        NPZ_INPUTS: f.metadata.named_inputs,
-        NPZ_OUTPUTS: f.metadata.named_outputs,
+    text = {
+        ACTION_COLUMN: sheet.actions,
+        NOTE_COLUMN: sheet.notes or None,
+        NPZ_INPUTS: sheet.input_names,
+        NPZ_OUTPUTS: sheet.output_names,
     }
-    present = {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+    arrays = {name: array for name, array in numeric.items() if array is not None}
+    arrays |= {name: np.array(labels, str) for name, labels in text.items() if labels is not None}
     with open(draft, "wb") as file:
-        np.savez(file, **present)  # type: ignore[arg-type]
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def _write_table(named_inputs: Names, pieces: Pieces, draft: Path, path: PathLike) -> None:
+def _write_table(sheet: Sheet, draft: Path, path: PathLike) -> None:
     from reluc_models.io.tables.writing import WRITERS, Column  # It loads Arrow, which takes a while.
 
     suffix = suffix_of(path)
-    names = list(named_inputs or default_names("x", pieces.slopes.shape[1]))
-    block = [*map(Column, names, pieces.slopes.T), Column("intercept", pieces.intercepts)]
-    if pieces.groups is not None:
-        block.append(Column("group", pieces.groups))
-    is_bare_array = suffix == ".npy" and not named_inputs and pieces.groups is None
+    names = list(sheet.input_names or default_names("x", sheet.slopes.shape[1]))
+    numeric = {"intercept": sheet.intercepts, "group": sheet.groups, NUMBER_COLUMN: sheet.numbers}
+    text = _text_columns(sheet)
+    _require_text_kept(text, path)
+    others = [Column(name, values) for name, values in (numeric | text).items() if values is not None]
+    block = [*map(Column, names, sheet.slopes.T), *others]
+    is_bare_array = suffix == ".npy" and not sheet.input_names and len(others) == 1
     lost_names = no_table_error(path, f"the input names {show(names)}, which it would read back as something else")
     if len({column.name for column in block}) < len(block):
         raise lost_names
@@ -101,6 +105,40 @@ def _write_table(named_inputs: Names, pieces: Pieces, draft: Path, path: PathLik
             WRITERS[suffix]([block], file)
     if not is_bare_array and _inputs_read_back(draft) != names:
         raise lost_names
+    if sheet.output_names and not text:
+        message = f"{path} does not keep the output's name {show(sheet.output_names[0])}; a .json or .npz file would"
+        warnings.warn(message, stacklevel=4)  # The caller of Envelope.save.
+
+
+def _text_columns(sheet: Sheet) -> dict[str, Array]:
+    """One output's name is not worth a column of text, if the table is otherwise all numbers."""
+    outputs = np.zeros(len(sheet.intercepts), np.int64) if sheet.outputs is None else sheet.outputs
+    columns = {}
+    if sheet.actions is not None:
+        columns[ACTION_COLUMN] = sheet.actions
+    if sheet.outputs is not None or (sheet.output_names and (columns or sheet.notes)):
+        names = sheet.output_names or default_names("y", outputs.max() + 1)
+        columns[OUTPUT_COLUMN] = np.array(names, object)[outputs]
+    if sheet.notes:
+        columns[NOTE_COLUMN] = np.full(len(outputs), SAME_NOTE, object)
+        columns[NOTE_COLUMN][runs(outputs)[:-1]] = sheet.notes
+    return columns
+
+
+def _require_text_kept(columns: dict[str, Array], path: PathLike) -> None:
+    """Refuse a label that would read back as another. A reader strips each cell, and a line break may be rewritten."""
+    from reluc_models.io.tables.writing import unguarded
+
+    suffix = suffix_of(path)
+    if columns and suffix == ".npy":
+        raise Error(
+            f"cannot write {path}: .npy holds no actions, domain, error bound, min of maxima or several outputs; "
+            "save it as .csv, .parquet, .npz or .json"
+        )
+    for label in sorted(set().union(*columns.values())):
+        is_too_long = len(label) > MOST_CELL_CHARACTERS and suffix in (".csv", ".tsv")
+        if not label or not label.isprintable() or unguarded(label.strip()) != label or is_too_long:
+            raise Error(f"cannot write {path}: a cell cannot hold the text {show(label)}; save it as .npz or .json")
 
 
 def _with_fields(columns: dict[str, Array]) -> Array:
@@ -119,15 +157,3 @@ def _inputs_read_back(draft: Path) -> list[str] | None:
         return table.names and [table.names[column] for column in piece_columns(table).slopes]
     except Error:
         return None
-
-
-def _warn_of_lost_labels(f: Stored, pieces: Pieces, path: PathLike, suffix: str) -> None:
-    """These leave the function as it is."""
-    lost = []
-    if f.metadata.named_outputs and suffix != ".npz":
-        lost.append(f"the output's name {show(f.metadata.named_outputs[0])}")
-    if not np.array_equal(pieces.numbers, np.arange(len(pieces.numbers))):
-        lost.append("the pieces' numbers, so winners will count by row")
-    if lost:
-        message = f"{path} does not keep {' or '.join(lost)}; a .json file would"
-        warnings.warn(message, stacklevel=4)  # The caller of Envelope.save.

@@ -8,3 +8,10 @@ Combine = Literal["max", "min"]
 # The arrays of an .npz file that hold its names. A plainer word could be one that a user's file has for other data.
 NPZ_INPUTS = "reluc_inputs"
 NPZ_OUTPUTS = "reluc_outputs"
+
+# The other columns, or arrays, of a saved table of pieces. A plainer word could be the name of an input.
+NUMBER_COLUMN = "reluc_number"
+ACTION_COLUMN = "reluc_action"
+OUTPUT_COLUMN = "reluc_output"
+NOTE_COLUMN = "reluc_note"
+SAME_NOTE = "same"  # In a table, an output's first row has its note, and its other rows have this.

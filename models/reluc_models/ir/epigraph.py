@@ -11,22 +11,42 @@ from scipy import sparse
 
 from reluc_models.ir.program import Program
 from reluc_models.ir.simplify import simplify
+from reluc_models.ir.sums import written_out
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Array
 
 NO_VARIABLE = -1
+NO_PIECE = -1
 
 
-class Epigraph(NamedTuple):
-    """`A_ub @ (x, t, s) <= b_ub` for some s exactly when x is in the domain and t >= f(x).
-
-    There is a t for each output, and all the variables are free.
-    """
-
+class Inequalities(NamedTuple):
     A_ub: sparse.csr_array
     b_ub: Array
+
+
+class Epigraph(Inequalities):
+    """`A_ub @ (x, t, s) <= b_ub` for some s exactly when x is in the domain and t >= f(x). It unpacks as those two.
+
+    There is a t for each output, and all the variables are free.
+
+    Attributes:
+        numbers: For each row, the number that `winner` gives its piece. It is -1 for a row that is no piece's: one
+            that uses an inner max, or one of the domain's. In a sum of maxima, each counts its own pieces.
+        outputs: For each row, the output that it serves, and whose pieces `numbers` counts; the first, if it serves
+            several. It is -1 for the domain's rows.
+    """
+
+    numbers: Array
+    outputs: Array
+
+
+def _labelled(A_ub: sparse.csr_array, b_ub: Array, numbers: Array, outputs: Array) -> Epigraph:
+    result = Epigraph(A_ub, b_ub)
+    result.numbers = numbers
+    result.outputs = outputs
+    return result
 
 
 def epigraph(program: Program, output_names: list[str]) -> Epigraph:
@@ -49,7 +69,7 @@ def epigraph(program: Program, output_names: list[str]) -> Epigraph:
     is_left = variable[outputs] != t
     lower = np.append(members.source, outputs[is_left])
     upper = np.append(variable[members.target], t[is_left])
-    rows = _written_out(program, has_variable)[lower]
+    rows = written_out(program, has_variable)[lower]
     row = owners(rows.indptr)
 
     negated = np.flatnonzero((rows.indices > d) & (rows.data < 0))
@@ -73,10 +93,41 @@ def epigraph(program: Program, output_names: list[str]) -> Epigraph:
     entry_rows = np.append(row[~is_constant], np.arange(count))
     entry_columns = np.append(variable_of_column[rows.indices[~is_constant]], upper)
     entries = np.append(rows.data[~is_constant], -np.ones(count))
-    return Epigraph(
+
+    first_output, numbers_before = _first_uses(program)
+    numbers = np.append(numbers_before[members.target] + members.number, np.zeros(is_left.sum()))
+    numbers += _only_winners(program)[lower]
+    is_piece = (np.bincount(row, rows.indices > d, count) == 0) & (numbers < 2**53)
+    return _labelled(
         A_ub=sparse.csr_array((entries, (entry_rows, entry_columns)), (count, d + len(t) + is_inner.sum())),
         b_ub=-np.bincount(row[is_constant], rows.data[is_constant], count).astype(float),
+        numbers=np.where(is_piece, numbers, NO_PIECE).astype(np.int64),
+        outputs=np.append(first_output[members.target], is_left.nonzero()[0]),
     )
+
+
+def _first_uses(program: Program) -> tuple[Array, Array]:
+    """For each value, the first output that uses it, and the least that this output adds to the value's winner."""
+    count = len(program.outputs)
+    output = np.full(program.size, count)
+    np.minimum.at(output, program.outputs, np.arange(count))
+    for step in reversed(program.linked_steps):
+        np.minimum.at(output, step.links.source, output[step.links.target])
+
+    added = np.full(program.size, np.inf)
+    added[program.outputs[output[program.outputs] == np.arange(count)]] = 0
+    for step in reversed(program.linked_steps):
+        links = step.links[output[step.links.source] == output[step.links.target]]
+        np.minimum.at(added, links.source, added[links.target] + links.number)
+    return output, added
+
+
+def _only_winners(program: Program) -> Array:
+    """The winner of each value that has no choice under it. A max that was pruned to one member keeps its number."""
+    winner = np.zeros(program.size)
+    for step in program.linked_steps:
+        winner[step.linked] = step.largest(step.links.number + winner[step.links.source])
+    return winner
 
 
 def within(unlimited: Epigraph, domain: Box) -> Epigraph:
@@ -91,19 +142,10 @@ def within(unlimited: Epigraph, domain: Box) -> Epigraph:
         limits.append(np.array([1.0, -1.0]))
     b_ub = np.concatenate([unlimited.b_ub, *limits])
     is_closed = b_ub < np.inf
-    return Epigraph(sparse.vstack([unlimited.A_ub, *rows], format="csr")[is_closed], b_ub[is_closed])
-
-
-def _written_out(program: Program, has_variable: Array) -> sparse.csr_array:
-    """Every value as a row over (1, x, the values), in which only the values that have a variable appear."""
-    terms = program.links[~has_variable[program.links.target]]
-    substitute = sparse.csr_array((terms.coefficient, (terms.target, terms.source)), (program.size, program.size))
-    own = sparse.hstack([program.leaf, sparse.diags_array(has_variable.astype(float))], format="csr")
-    # rows = own + substitute @ rows, summed as a series that ends after the deepest nest of sums.
-    rows = own
-    deeper = substitute @ own
-    while deeper.nnz:
-        rows = rows + deeper
-        deeper = substitute @ deeper
-    rows.eliminate_zeros()
-    return rows
+    marks = np.full(is_closed.sum() - len(unlimited.b_ub), NO_PIECE)
+    return _labelled(
+        A_ub=sparse.vstack([unlimited.A_ub, *rows], format="csr")[is_closed],
+        b_ub=b_ub[is_closed],
+        numbers=np.append(unlimited.numbers, marks),
+        outputs=np.append(unlimited.outputs, marks),
+    )

@@ -55,11 +55,13 @@ def test_a_saved_min_never_comes_back_as_a_max(tmp_path, name):
     ("f", "name", "cause"),
     [
         (reluc.parse("abs(x) + abs(y)"), "f.csv", "not a max, a min or a max of mins"),
-        (reluc.parse("min(max(x, y), 1)"), "f.npz", "not a max, a min or a max of mins"),
+        (reluc.parse("max(min(max(x, y), 1), -x)"), "f.npz", "not a max, a min or a max of mins"),
         (reluc.parse("max(x, 2*x - 9)").prune((0, 1)), "f.npy", "domain"),
-        (reluc.parse("abs(x)").smooth(tau=1), "f.parquet", "error bound"),
-        (reluc.read(SAMPLES / "doors.alpha"), "f.csv", "actions"),
-        (reluc.inputs(2), "f.csv", "2 outputs"),
+        (reluc.parse("abs(x)").smooth(tau=1), "f.parquet", "log-sum-exp"),
+        (reluc.read(SAMPLES / "doors.alpha"), "f.npy", "actions"),
+        (reluc.inputs(2), "f.npy", "several outputs"),
+        (reluc.parse("stack(max(min(x, 1), 0), min(max(x, 0), 1))"), "f.csv", "another a min of maxima"),
+        *[(reluc.max_affine([[1]], actions=[label]), "f.csv", "a cell") for label in (" go", "a\nb", "'=1")],
         *[
             (reluc.parse("max(x, y)").named([word, "y"]), "f.csv", "input names")
             for word in ("group", "Bias", "intercept", "2024", "", " x", "#x", "=x")
@@ -81,8 +83,77 @@ def test_lost_labels_are_told(tmp_path):
     f = reluc.parse("max(x, x - 1, -x)").named(outputs=["cost"])
     f.save(tmp_path / "f.npz")
     assert reluc.read(tmp_path / "f.npz").output_names == ["cost"]
-    with pytest.warns(UserWarning, match="'cost' or the pieces' numbers"):
+    with pytest.warns(UserWarning, match="name 'cost'"):
         f.prune().save(tmp_path / "f.csv")
+
+
+FULL = ["f.csv", "f.tsv", "f.parquet", "f.npz"]
+LABELS = ["=1+1", "007", 'say "a; b", #2', "-", "never", "nan"]
+
+
+def pruned_policy(rng):
+    slopes = rng.normal(size=(60, 3))
+    intercepts = np.where(np.arange(60) % 6 == 4, -99.0, 0.1)
+    return reluc.max_affine(slopes, intercepts, actions=LABELS * 10).prune("simplex").with_error(0.1, "simplex")
+
+
+ENVELOPES = {
+    "policy": lambda f: f,
+    "min": lambda f: (-f).named(outputs=["cost"]),
+    "outputs": lambda f: reluc.stack({"=b": f, "a": 1 - 2 * f}),
+    "unnamed": lambda f: reluc.stack([f + i for i in range(11)]),
+    "min of maxima": lambda f: reluc.stack(reluc.minimum(f, 0.5), f, -f),
+    "max of mins": lambda f: reluc.stack(reluc.maximum(-f, -0.5), f, -f),
+}
+
+
+@pytest.mark.parametrize("name", FULL)
+@pytest.mark.parametrize("kind", ENVELOPES)
+def test_all_that_an_envelope_knows_reads_back(tmp_path, rng, kind, name):
+    f = ENVELOPES[kind](pruned_policy(rng))
+    f.save(tmp_path / name)
+    g = reluc.read(tmp_path / name)
+    X = rng.dirichlet(np.ones(3), 50)
+    assert_allclose(g(X), f.reference(X), atol=1e-14)
+    assert_array_equal(g.winner(X), f.winner(X))
+    assert (g.named_outputs, g.action_names) == (f.named_outputs, f.action_names)
+    assert (g.domain.to_json(), g.error.to_json()) == (f.domain.to_json(), f.error.to_json())
+    if f.actions:
+        assert_array_equal(g.actions[g.winner(X)], f.actions[f.winner(X)])
+        assert_array_equal(g.action_values(X), f.action_values(X))
+    with pytest.raises(reluc.Error, match="outside the domain"):
+        g([2, 0, 0])
+    with pytest.raises(reluc.Error, match="combine"):
+        reluc.read(tmp_path / name, combine="max" if kind == "min of maxima" else "min")
+
+
+def test_a_pruned_policy_is_a_plain_table(tmp_path, rng):
+    pandas = pytest.importorskip("pandas")
+    f = pruned_policy(rng)
+    path = tmp_path / "f.csv"
+    f.save(path)
+    assert '"=1+1"' not in path.read_text()
+    frame = pandas.read_csv(path, keep_default_na=False, dtype={"reluc_action": str})
+    assert_allclose(frame[["x0", "x1", "x2"]], f.slopes)
+    assert_array_equal(frame["reluc_number"], f.numbers)
+
+    frame[::-1].to_csv(path)
+    assert_array_equal(reluc.read(path).numbers, f.numbers)
+    for rows, cause in [(frame[1:], "restore that row"), (frame[:-1], "error bound is for")]:
+        rows.to_csv(path)
+        with pytest.raises(reluc.Error, match=cause):
+            reluc.read(path)
+
+
+def test_numpy_splits_a_row_with_a_note(tmp_path):
+    reluc.parse("max(x, y, -9)").prune((0, 1)).save(tmp_path / "f.csv")
+    table = np.genfromtxt(tmp_path / "f.csv", delimiter=",", names=True)
+    assert table["x"].tolist() == [1, 0]
+
+
+def test_inputs_may_have_the_names_of_roles(tmp_path):
+    (tmp_path / "f.csv").write_text("number,action,output,intercept\n1,2,3,4\n")
+    assert reluc.read(tmp_path / "f.csv").input_names == ["number", "action", "output"]
 
 
 def test_a_property_takes_no_other_suffix(tmp_path):

@@ -44,20 +44,20 @@ class _TypedTable(Table):
         head = next(self._batches(range(width), HEAD_ROWS))
         self.is_numeric = [_has_number(cells) for cells in head]
 
-    def blocks(self, numbers: Sequence[int], text: int | None = None, finite: bool = True) -> Iterator[Rows]:
-        wanted = [*numbers] if text is None else [*numbers, text]
+    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
+        wanted = [*numbers, *text]
         done = 0
         with reading(self.path):
             for batch in self._batches(wanted, max(1, BLOCK_VALUES // len(wanted))):
                 for column, cells in zip(wanted, batch):
                     self._refuse_nulls(column, cells, done)
                 floats = [self._floats(column, cells, done, finite) for column, cells in zip(numbers, batch)]
-                labels = None if text is None else self._labels(text, batch[-1], done)
+                labels = [self._labels(column, cells, done) for column, cells in zip(text, batch[len(numbers) :])]
                 yield Rows(np.column_stack(floats), labels, functools.partial(operator.add, done + 1))
                 done += len(batch[0])
                 reached(done / self.rows)
 
-    def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[Array, Array | None]:
+    def read(self, numbers: Sequence[int], text: Sequence[int] = ()) -> tuple[Array, list[Array]]:
         if self.rows * len(numbers) > MOST_WHOLE_VALUES:
             raise Error(f"{self.path}: the table is past the limit of {MOST_WHOLE_VALUES:,} numbers")
         return super().read(numbers, text)

@@ -1,30 +1,79 @@
-"""A table of pieces: a column for each slope, one for the intercept, and optionally one for a group."""
+"""A table of pieces: a column for each slope, one for the intercept, and optionally others that roles.py knows."""
 
 import numpy as np
 
-from reluc_models.builders import extreme_affine
 from reluc_models.envelope import Envelope
 from reluc_models.io.options import Options
+from reluc_models.io.sheet import Sheet
+from reluc_models.io.sheet_reading import envelope_of
 from reluc_models.io.tables.opening import open_table
-from reluc_models.io.tables.roles import named_intercept, piece_columns
-from reluc_models.names import find
+from reluc_models.io.tables.roles import GROUP_COLUMN, named_intercept, piece_columns
+from reluc_models.io.tables.text import TextTable
+from reluc_models.io.tables.writing import unguarded
+from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, OUTPUT_COLUMN, SAME_NOTE
+from reluc_models.names import find, natural_order
 from reluc_runtime.base.errors import Error, show
-from reluc_runtime.base.types import Array, PathLike
+from reluc_runtime.base.printing import default_names
+from reluc_runtime.base.types import Array, Names, PathLike
 
 
 def read(path: PathLike, options: Options) -> Envelope:
     """The max of the pieces; with groups, the max over groups of each group's min."""
     table = open_table(path)
     names = table.names or []
-    slopes, intercept, group = piece_columns(table)
+    slopes, intercept, number, label_columns = piece_columns(table)
     if named_intercept(names) is None:
         _refuse_cuts(names, options)
 
-    values, labels = table.read([*slopes, intercept], group)
-    groups = None if labels is None else _groups(labels.astype(str))
-    options.refuse_min_of_one_group(groups)
-    f = options.bounded(extreme_affine(options.sign, values[:, :-1], values[:, -1], groups))
-    return f.named([names[column] for column in slopes] if names else None)
+    numeric = [*slopes, intercept] if number is None else [*slopes, intercept, number]
+    values, cells = table.read(numeric, list(label_columns.values()))
+    labels = dict(zip(label_columns, cells))
+    if isinstance(table, TextTable):
+        labels |= {name: _unguarded(labels[name]) for name in (ACTION_COLUMN, OUTPUT_COLUMN) if name in labels}
+    outputs, output_names = _outputs(labels[OUTPUT_COLUMN]) if OUTPUT_COLUMN in labels else (None, None)
+    sheet = Sheet(
+        slopes=values[:, : len(slopes)],
+        intercepts=values[:, len(slopes)],
+        groups=_groups(labels[GROUP_COLUMN].astype(str)) if GROUP_COLUMN in labels else None,
+        numbers=None if number is None else values[:, -1],
+        actions=labels.get(ACTION_COLUMN),
+        outputs=outputs,
+        notes=_notes(labels[NOTE_COLUMN], outputs) if NOTE_COLUMN in labels else (),
+        input_names=tuple(names[column] for column in slopes) if names else None,
+        output_names=output_names,
+    )
+    return envelope_of(sheet, options)
+
+
+def _unguarded(labels: Array) -> Array:
+    spellings, places = np.unique(labels, return_inverse=True)
+    return np.array([unguarded(label) for label in spellings], object)[places]
+
+
+def _outputs(labels: Array) -> tuple[Array, Names]:
+    """Each row's output, and their names in the order that they first appear. y0, y1 and so on stand for no names."""
+    names = list(dict.fromkeys(labels))
+    defaults = default_names("y", len(names))
+    is_unnamed = len(names) > 1 and names == defaults
+    return _positions(labels, names), None if is_unnamed else tuple(names)
+
+
+def _positions(labels: Array, order: list[str]) -> Array:
+    position = {label: i for i, label in enumerate(order)}
+    return np.fromiter(map(position.get, labels), np.int64)
+
+
+def _notes(cells: Array, outputs: Array | None) -> list[str]:
+    """Each output's note. Any of its rows may have it, as they may have been sorted."""
+    outputs = np.zeros(len(cells), np.int64) if outputs is None else outputs
+    is_note = cells != SAME_NOTE
+    found = sorted(set(zip(outputs[is_note].tolist(), cells[is_note])))
+    if [output for output, _ in found] != list(range(outputs.max() + 1)):
+        raise Error(
+            f"each output needs one row with its {NOTE_COLUMN}, and {show(SAME_NOTE)} in the others; restore that row, "
+            "or delete the column to read the pieces with no domain and no error bound"
+        )
+    return [note for _, note in found]
 
 
 def _refuse_cuts(names: list[str], options: Options) -> None:
@@ -44,4 +93,4 @@ def _groups(labels: Array) -> Array:
         other = first_spelling.setdefault(label.casefold().removesuffix(".0"), label)
         if other != label:
             raise Error(f"the groups {show(other)} and {show(label)} may be one or two; spell them alike, or apart")
-    return groups
+    return _positions(spellings, natural_order(spellings.tolist()))[groups]

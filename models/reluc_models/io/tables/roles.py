@@ -1,30 +1,36 @@
-"""Which columns of a table of pieces hold the slopes, the intercept and the group."""
+"""Which columns of a table of pieces hold the slopes, the intercept, the group, and what `save` adds."""
 
 from typing import NamedTuple
 
 from reluc_models.io.tables.table import Table
+from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, NUMBER_COLUMN, OUTPUT_COLUMN
 from reluc_models.names import find
 from reluc_runtime.base.errors import Error, show
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
+GROUP_COLUMN = "group"
+LABEL_NAMES = (GROUP_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN)
 
 
 class PieceColumns(NamedTuple):
     slopes: list[int]
     intercept: int
-    group: int | None
+    number: int | None
+    labels: dict[str, int]  # Those of LABEL_NAMES that it has.
 
 
 def piece_columns(table: Table) -> PieceColumns:
     names = table.names or []
-    group = find(names, "group")
-    columns = [column for column in range(table.width) if column != group and not table.is_note(column)]
+    number = find(names, NUMBER_COLUMN)
+    labels = {name: column for name in LABEL_NAMES if (column := find(names, name)) is not None}
+    others = {number, *labels.values()}
+    columns = [column for column in range(table.width) if column not in others and not table.is_note(column)]
     if len(columns) < 2:
         raise Error("a table of pieces needs a column for each slope and one for the intercept; found only one")
     intercept = named_intercept(names)
     if intercept is None:
         intercept = columns[-1]
-    return PieceColumns([column for column in columns if column != intercept], intercept, group)
+    return PieceColumns([column for column in columns if column != intercept], intercept, number, labels)
 
 
 def named_intercept(names: list[str]) -> int | None:

@@ -14,7 +14,7 @@ class Rows(NamedTuple):
     """A block of a table."""
 
     values: Array  # (rows, the columns that were asked for)
-    labels: Array | None  # (rows,)
+    labels: list[Array]  # The cells of each column of text that was asked for.
     number: Callable[[int], int]  # What messages call the block's row i. The file's first row is 1.
 
 
@@ -37,16 +37,16 @@ class Table(ABC):
         return bool(self.names and NOTES.fullmatch(self.names[column]) and not self.is_numeric[column])
 
     @abstractmethod
-    def blocks(self, numbers: Sequence[int], text: int | None = None, finite: bool = True) -> Iterator[Rows]:
+    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
         """Yield the rows, a block at a time.
 
         Args:
             numbers: The columns to read as floats.
-            text: The column to read as labels, if any.
+            text: The columns to read as labels.
             finite: Whether to refuse NaN and infinities. If not, a row of empty cells could be NaN, so it is refused.
         """
 
-    def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[Array, Array | None]:
+    def read(self, numbers: Sequence[int], text: Sequence[int] = ()) -> tuple[Array, list[Array]]:
         """The values and the labels of all the blocks, joined."""
         values, labels, _ = zip(*self.blocks(numbers, text))
-        return np.concatenate(values), None if text is None else np.concatenate(labels)
+        return np.concatenate(values), [np.concatenate(blocks) for blocks in zip(*labels)]

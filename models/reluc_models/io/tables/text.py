@@ -39,7 +39,7 @@ class TextTable(Table):
         self.has_index = self._layout.has_index
         _, _, self.title = "".join(self._head[: self._layout.start]).strip().rpartition("\n")
 
-    def blocks(self, numbers: Sequence[int], text: int | None = None, finite: bool = True) -> Iterator[Rows]:
+    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
         layout = self._layout
         parser = NumberParser(layout.doubtful_mark, finite)
         gaps = GapFinder(layout.delimiter)
@@ -55,7 +55,7 @@ class TextTable(Table):
                 values = np.empty((len(numbers), len(cells[0])))
                 for i, position in enumerate(numbers):
                     values[i] = parser.parse(Column(block, position, cells[position]))
-                labels = None if text is None else Column(block, text, cells[text]).labels()
+                labels = [Column(block, position, cells[position]).labels() for position in text]
                 parsed.append(Rows(np.ascontiguousarray(values.T), labels, block.row_number))
                 if parser.doubt is None:  # Numbers that may have been misread are held back.
                     yield from parsed

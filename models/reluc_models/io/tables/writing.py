@@ -55,10 +55,20 @@ def _cells(values: Array, on_terminal: bool) -> Array | pa.Array:
 
 def _as_text(name: str, on_terminal: bool) -> str:
     """A name that neither a spreadsheet nor a terminal will act on."""
-    starts_formula = name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r"))
+    is_guarded = _is_formula(name)
     if on_terminal:
         name = printable(name)
-    return f"'{name}" if starts_formula and not NUMBER.fullmatch(name) else name
+    return f"'{name}" if is_guarded else name
+
+
+def _is_formula(text: str) -> bool:
+    starts_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return starts_formula and not NUMBER.fullmatch(text)
+
+
+def unguarded(cell: str) -> str:
+    """A cell of text, less the apostrophe that keeps a spreadsheet from taking it for a formula."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
 
 
 def write_json(blocks: Iterable[Block], file: BinaryIO) -> None:
