@@ -10,14 +10,22 @@ from reluc_models.io.files import on_disk, open_content
 from reluc_models.io.options import Options
 from reluc_models.io.sheet import Sheet
 from reluc_models.io.sheet_reading import envelope_of
-from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS, NUMBER_COLUMN, OUTPUT_COLUMN
+from reluc_models.io.words import (
+    ACTION_COLUMN,
+    MAX_GROUP_COLUMN,
+    NOTE_COLUMN,
+    NPZ_INPUTS,
+    NPZ_OUTPUTS,
+    NUMBER_COLUMN,
+    OUTPUT_COLUMN,
+)
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
 
 MOST_BYTES = 1 << 31
 LAW = ("H", "h", "offsets", "F", "g")
-PIECES = ("A", "b", "groups", NUMBER_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS)
+SAVED = (MAX_GROUP_COLUMN, NUMBER_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS)
 
 
 def read(path: PathLike, options: Options) -> Envelope:
@@ -43,7 +51,7 @@ def _wanted(found: list[str]) -> list[str]:
     if all(name in found for name in LAW):
         return list(LAW)
     if "A" in found and "b" in found:
-        return [name for name in PIECES if name in found]
+        return [name for name in ("A", "b", "groups", *SAVED) if name in found]
     raise Error(f"expected the arrays A and b, or H, h, offsets, F and g; found {show(found)}")
 
 
@@ -54,6 +62,7 @@ def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
         slopes=arrays["A"],
         intercepts=arrays["b"],
         groups=arrays.get("groups"),
+        max_groups=arrays.get(MAX_GROUP_COLUMN),
         numbers=arrays.get(NUMBER_COLUMN),
         actions=arrays.get(ACTION_COLUMN),
         outputs=arrays.get(OUTPUT_COLUMN),

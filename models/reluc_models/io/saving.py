@@ -17,6 +17,7 @@ from reluc_models.io.sheet import Sheet, sheet_of
 from reluc_models.io.suffixes import TABLES, chosen_suffix, suffix_of
 from reluc_models.io.words import (
     ACTION_COLUMN,
+    MAX_GROUP_COLUMN,
     NOTE_COLUMN,
     NPZ_INPUTS,
     NPZ_OUTPUTS,
@@ -69,6 +70,7 @@ def _write_npz(sheet: Sheet, draft: Path) -> None:
         "A": sheet.slopes,
         "b": sheet.intercepts,
         "groups": sheet.groups,
+        MAX_GROUP_COLUMN: sheet.max_groups,
         NUMBER_COLUMN: sheet.numbers,
         OUTPUT_COLUMN: sheet.outputs,
     }
@@ -89,7 +91,12 @@ def _write_table(sheet: Sheet, draft: Path, path: PathLike) -> None:
 
     suffix = suffix_of(path)
     names = list(sheet.input_names or default_names("x", sheet.slopes.shape[1]))
-    numeric = {"intercept": sheet.intercepts, "group": sheet.groups, NUMBER_COLUMN: sheet.numbers}
+    numeric = {
+        "intercept": sheet.intercepts,
+        "group": sheet.groups,
+        MAX_GROUP_COLUMN: sheet.max_groups,
+        NUMBER_COLUMN: sheet.numbers,
+    }
     text = _text_columns(sheet)
     _require_text_kept(text, path)
     others = [Column(name, values) for name, values in (numeric | text).items() if values is not None]
@@ -132,7 +139,7 @@ def _require_text_kept(columns: dict[str, Array], path: PathLike) -> None:
     suffix = suffix_of(path)
     if columns and suffix == ".npy":
         raise Error(
-            f"cannot write {path}: .npy holds no actions, domain, error bound, min of maxima or several outputs; "
+            f"cannot write {path}: .npy holds no actions, domain, error bound or several outputs; "
             "save it as .csv, .parquet, .npz or .json"
         )
     for label in sorted(set().union(*columns.values())):

@@ -25,7 +25,8 @@ class Sheet(NamedTuple):
 
     slopes: Array
     intercepts: Array
-    groups: Array | None = None  # Each output is the max over its groups of their mins, unless its note says "min".
+    groups: Array | None = None  # Each output is the max over its groups of their mins.
+    max_groups: Array | None = None  # Or the min over these of their maxima.
     numbers: Array | None = None  # By default each output's rows count from 0.
     actions: Array | None = None
     outputs: Array | None = None  # Positions among the outputs.
@@ -39,13 +40,14 @@ def sheet_of(f: Stored) -> Sheet:
     sign = _outer_sign(pieces)
     counts = np.bincount(pieces.outputs)
     actions = None if f.metadata.actions is None else actions_of(pieces, f.metadata.actions)
-    notes = [_note(f, output, count, sign) for output, count in enumerate(counts.tolist())]
+    notes = [_note(f, output, count) for output, count in enumerate(counts.tolist())]
     if actions is not None and (idle := _idle_actions(f.metadata.actions or (), actions)):
         notes[0]["idle_actions"] = idle
     return Sheet(
         slopes=pieces.slopes,
         intercepts=pieces.intercepts,
-        groups=_groups(pieces, sign),
+        groups=_groups(pieces, sign) if sign == MAX else None,
+        max_groups=_groups(pieces, sign) if sign == MIN else None,
         numbers=None if np.array_equal(pieces.numbers, ranks(counts)) else pieces.numbers,
         actions=actions,
         outputs=pieces.outputs if len(counts) > 1 else None,
@@ -75,10 +77,8 @@ def _groups(pieces: Pieces, sign: float) -> Array | None:
     return groups
 
 
-def _note(f: Stored, output: int, pieces: int, sign: float) -> dict[str, object]:
+def _note(f: Stored, output: int, pieces: int) -> dict[str, object]:
     note: dict[str, object] = {}
-    if sign == MIN:
-        note["combine"] = "min"
     if f.metadata.domain:
         note["domain"] = f.metadata.domain.to_json()
     if f.error:

@@ -12,7 +12,7 @@ from reluc_models.envelope import Envelope
 from reluc_models.io.options import Options
 from reluc_models.io.raw_json import RawJson
 from reluc_models.io.sheet import Sheet, note_json
-from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, NUMBER_COLUMN, OUTPUT_COLUMN
+from reluc_models.io.words import ACTION_COLUMN, MAX_GROUP_COLUMN, NOTE_COLUMN, NUMBER_COLUMN, OUTPUT_COLUMN, Combine
 from reluc_models.policy import UNKNOWN, checked_actions
 from reluc_runtime.base.arguments import real
 from reluc_runtime.base.box import Box
@@ -22,13 +22,12 @@ from reluc_runtime.base.types import Array
 
 EXACT_INTEGERS = 1 << 53
 MOST_ACTIONS = 1 << 25  # A policy lists an action for every number up to its highest.
-NOTE_FIELDS = {"combine", "domain", "error", "pieces", "idle_actions"}
+NOTE_FIELDS = {"domain", "error", "pieces", "idle_actions"}
 
 
 class _Notes(NamedTuple):
     """What all the outputs' notes say."""
 
-    is_min: bool
     domain: Box | None
     error: Budget | None
     idle_actions: dict[str, int]
@@ -40,8 +39,13 @@ def envelope_of(sheet: Sheet, options: Options) -> Envelope:
     counts = np.bincount(outputs)
     numbers = _numbers(sheet.numbers, outputs, counts)
     notes = _notes(sheet, counts, pieces.inputs)
-    groups = None if sheet.groups is None else group_indices(sheet.groups, pieces.size)
-    options = _agreeing(options, notes, sheet)
+    groups, saved_as = _combination(sheet, outputs)
+    if saved_as is None:
+        options.refuse_min_of_one_group(groups)
+    elif options.combine in (None, saved_as):
+        options = replace(options, combine=saved_as)
+    else:
+        raise Error(f'it was saved as a {saved_as}; leave combine="{options.combine}" out')
 
     f = grouped(options.sign, pieces, groups, outputs, numbers)
     actions = None if sheet.actions is None else _actions(sheet.actions, numbers, notes.idle_actions)
@@ -49,17 +53,18 @@ def envelope_of(sheet: Sheet, options: Options) -> Envelope:
     return options.bounded(f.named(sheet.input_names, sheet.output_names))
 
 
-def _agreeing(options: Options, notes: _Notes, sheet: Sheet) -> Options:
-    """The user's options, unless they would turn what `save` wrote into another function."""
-    if notes.is_min:
-        if options.combine == "max":
-            raise Error('it was saved as a min of maxima; leave combine="max" out')
-        return replace(options, combine="min")
-    options.refuse_min_of_one_group(sheet.groups)
-    is_from_save = sheet.notes or sheet.numbers is not None or sheet.outputs is not None
-    if options.combine == "min" and is_from_save:
-        raise Error('it was saved with the way that its pieces combine; leave combine="min" out')
-    return options
+def _combination(sheet: Sheet, outputs: Array) -> tuple[Array | None, Combine | None]:
+    """Each piece's group; and how the groups or the pieces combine, if the columns show that `save` settled it."""
+    if sheet.max_groups is not None:
+        if sheet.groups is not None:
+            raise Error(f"it has both groups and {MAX_GROUP_COLUMN}; keep one")
+        return group_indices(sheet.max_groups, len(outputs)), "min"
+    groups = None if sheet.groups is None else group_indices(sheet.groups, len(outputs))
+    if not sheet.notes and sheet.numbers is None and sheet.outputs is None:
+        return groups, None
+    if groups is not None and np.unique([outputs, groups], axis=1).shape[1] == outputs.max() + 1:
+        return None, "min"  # Each output is one group.
+    return groups, "max"
 
 
 def _whole_numbers(values: Array, name: str, count: int, below: int) -> Array:
@@ -105,7 +110,7 @@ def _actions(by_row: Array, numbers: Array, idle: dict[str, int]) -> tuple[str, 
 
 def _notes(sheet: Sheet, counts: Array, inputs: int) -> _Notes:
     if not sheet.notes:
-        return _Notes(is_min=False, domain=None, error=None, idle_actions={})
+        return _Notes(domain=None, error=None, idle_actions={})
     if len(sheet.notes) != len(counts):
         raise Error(f"{NOTE_COLUMN} must have a note for each of the {len(counts)} outputs; got {len(sheet.notes)}")
     try:
@@ -124,7 +129,6 @@ def _joined(notes: list[RawJson], counts: Array, inputs: int) -> _Notes:
     if any(_shared_part(note) != shared for note in notes):
         raise Error(f"the outputs differ in {NOTE_COLUMN}; read each from a file of its own, and stack them")
     return _Notes(
-        is_min=first.get("combine") == "min",
         domain=Box.from_json(first["domain"], inputs) if "domain" in first else None,
         error=_budget(notes, counts, inputs) if "error" in first else None,
         idle_actions={action: int(number) for note in notes for action, number in note.get("idle_actions", {}).items()},
@@ -133,7 +137,7 @@ def _joined(notes: list[RawJson], counts: Array, inputs: int) -> _Notes:
 
 def _shared_part(note: RawJson) -> list[object]:
     """What one envelope's notes have in common."""
-    return [note.get("combine"), note.get("domain"), note.get("error", {}) | {"below": None, "above": None}]
+    return [note.get("domain"), note.get("error", {}) | {"below": None, "above": None}]
 
 
 def _budget(notes: list[RawJson], counts: Array, inputs: int) -> Budget:

@@ -18,6 +18,7 @@ PLAIN = {
     "min(x, y/3)": lambda x, y: np.minimum(x, y / 3),
     "1 + x - 2*max(x, y)": lambda x, y: 1 + x - 2 * np.maximum(x, y),
     "max(min(x, 1), max(y, min(-x, -y)))": lambda x, y: np.max([x.clip(max=1), y, np.minimum(-x, -y)], axis=0),
+    "min(max(x, y), 1)": lambda x, y: np.maximum(x, y).clip(max=1),
     "x + y": np.add,
 }
 
@@ -124,7 +125,13 @@ def test_all_that_an_envelope_knows_reads_back(tmp_path, rng, kind, name):
     with pytest.raises(reluc.Error, match="outside the domain"):
         g([2, 0, 0])
     with pytest.raises(reluc.Error, match="combine"):
-        reluc.read(tmp_path / name, combine="max" if kind == "min of maxima" else "min")
+        reluc.read(tmp_path / name, combine="max" if kind.startswith("min") else "min")
+
+
+def test_a_bound_joins_a_pruned_min(tmp_path):
+    reluc.parse("min(9, x, 1 - x)").prune((0, 1)).save(tmp_path / "f.csv")
+    for combine in (None, "min"):
+        assert reluc.read(tmp_path / "f.csv", combine=combine, bound=0.25)([[0], [0.5]]).tolist() == [0, 0.25]
 
 
 def test_a_pruned_policy_is_a_plain_table(tmp_path, rng):

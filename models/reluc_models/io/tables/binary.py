@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from reluc_models.io.files import reading
 from reluc_models.io.tables.layout import INDEX_NAMES, NUMBER, UNITS, distinct
-from reluc_models.io.tables.table import Rows, Table
+from reluc_models.io.tables.table import Cells, Table
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.progress import reached
 from reluc_runtime.base.ragged import batches
@@ -44,7 +44,7 @@ class _TypedTable(Table):
         head = next(self._batches(range(width), HEAD_ROWS))
         self.is_numeric = [_has_number(cells) for cells in head]
 
-    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
+    def _cells(self, numbers: Sequence[int], text: Sequence[int], finite: bool) -> Iterator[Cells]:
         wanted = [*numbers, *text]
         done = 0
         with reading(self.path):
@@ -53,7 +53,7 @@ class _TypedTable(Table):
                     self._refuse_nulls(column, cells, done)
                 floats = [self._floats(column, cells, done, finite) for column, cells in zip(numbers, batch)]
                 labels = [self._labels(column, cells, done) for column, cells in zip(text, batch[len(numbers) :])]
-                yield Rows(np.column_stack(floats), labels, functools.partial(operator.add, done + 1))
+                yield Cells(np.column_stack(floats), labels, functools.partial(operator.add, done + 1))
                 done += len(batch[0])
                 reached(done / self.rows)
 

@@ -10,7 +10,7 @@ from reluc_models.io.tables.opening import open_table
 from reluc_models.io.tables.roles import GROUP_COLUMN, named_intercept, piece_columns
 from reluc_models.io.tables.text import TextTable
 from reluc_models.io.tables.writing import unguarded
-from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, OUTPUT_COLUMN, SAME_NOTE
+from reluc_models.io.words import ACTION_COLUMN, MAX_GROUP_COLUMN, NOTE_COLUMN, OUTPUT_COLUMN, SAME_NOTE
 from reluc_models.names import find, natural_order
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
@@ -34,7 +34,8 @@ def read(path: PathLike, options: Options) -> Envelope:
     sheet = Sheet(
         slopes=values[:, : len(slopes)],
         intercepts=values[:, len(slopes)],
-        groups=_groups(labels[GROUP_COLUMN].astype(str)) if GROUP_COLUMN in labels else None,
+        groups=_groups(labels[GROUP_COLUMN]) if GROUP_COLUMN in labels else None,
+        max_groups=_groups(labels[MAX_GROUP_COLUMN]) if MAX_GROUP_COLUMN in labels else None,
         numbers=None if number is None else values[:, -1],
         actions=labels.get(ACTION_COLUMN),
         outputs=outputs,
@@ -87,7 +88,7 @@ def _refuse_cuts(names: list[str], options: Options) -> None:
 
 def _groups(labels: Array) -> Array:
     """A number for each label. Labels such as "Up" and "up", or "1" and "1.0", are refused."""
-    spellings, groups = np.unique(labels, return_inverse=True)
+    spellings, groups = np.unique(labels.astype(str), return_inverse=True)
     first_spelling: dict[str, str] = {}
     for label in spellings.tolist():
         other = first_spelling.setdefault(label.casefold().removesuffix(".0"), label)

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from reluc_models.io.tables.table import Table
-from reluc_models.io.words import ACTION_COLUMN, NOTE_COLUMN, NUMBER_COLUMN, OUTPUT_COLUMN
+from reluc_models.io.words import ACTION_COLUMN, MAX_GROUP_COLUMN, NOTE_COLUMN, NUMBER_COLUMN, OUTPUT_COLUMN
 from reluc_models.names import find
 from reluc_runtime.base.errors import Error, show
 
 INTERCEPT_NAMES = ("intercept", "bias", "constant", "const", "offset")
 GROUP_COLUMN = "group"
-LABEL_NAMES = (GROUP_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN)
+LABEL_NAMES = (GROUP_COLUMN, MAX_GROUP_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN)
 
 
 class PieceColumns(NamedTuple):

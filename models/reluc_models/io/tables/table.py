@@ -14,8 +14,16 @@ class Rows(NamedTuple):
     """A block of a table."""
 
     values: Array  # (rows, the columns that were asked for)
-    labels: list[Array]  # The cells of each column of text that was asked for.
+    labels: Array | None  # (rows,)
     number: Callable[[int], int]  # What messages call the block's row i. The file's first row is 1.
+
+
+class Cells(NamedTuple):
+    """As `Rows`, with any number of columns of labels."""
+
+    values: Array
+    labels: list[Array]
+    number: Callable[[int], int]
 
 
 class Table(ABC):
@@ -37,16 +45,21 @@ class Table(ABC):
         return bool(self.names and NOTES.fullmatch(self.names[column]) and not self.is_numeric[column])
 
     @abstractmethod
-    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
+    def _cells(self, numbers: Sequence[int], text: Sequence[int], finite: bool) -> Iterator[Cells]:
+        """What a format must give. The arguments are as for `blocks`."""
+
+    def blocks(self, numbers: Sequence[int], text: int | None = None, finite: bool = True) -> Iterator[Rows]:
         """Yield the rows, a block at a time.
 
         Args:
             numbers: The columns to read as floats.
-            text: The columns to read as labels.
+            text: The column to read as labels, if any.
             finite: Whether to refuse NaN and infinities. If not, a row of empty cells could be NaN, so it is refused.
         """
+        for values, labels, number in self._cells(numbers, [] if text is None else [text], finite):
+            yield Rows(values, labels[0] if labels else None, number)
 
     def read(self, numbers: Sequence[int], text: Sequence[int] = ()) -> tuple[Array, list[Array]]:
         """The values and the labels of all the blocks, joined."""
-        values, labels, _ = zip(*self.blocks(numbers, text))
+        values, labels, _ = zip(*self._cells(numbers, text, finite=True))
         return np.concatenate(values), [np.concatenate(blocks) for blocks in zip(*labels)]

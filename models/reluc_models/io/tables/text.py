@@ -14,7 +14,7 @@ from reluc_models.io.tables.blocks import Block, Column, NumberParser
 from reluc_models.io.tables.gaps import GapFinder
 from reluc_models.io.tables.layout import find_layout
 from reluc_models.io.tables.rows import tidy, whole_rows_length
-from reluc_models.io.tables.table import Rows, Table
+from reluc_models.io.tables.table import Cells, Table
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.progress import reached
 from reluc_runtime.base.types import PathLike
@@ -39,7 +39,7 @@ class TextTable(Table):
         self.has_index = self._layout.has_index
         _, _, self.title = "".join(self._head[: self._layout.start]).strip().rpartition("\n")
 
-    def blocks(self, numbers: Sequence[int], text: Sequence[int] = (), finite: bool = True) -> Iterator[Rows]:
+    def _cells(self, numbers: Sequence[int], text: Sequence[int], finite: bool) -> Iterator[Cells]:
         layout = self._layout
         parser = NumberParser(layout.doubtful_mark, finite)
         gaps = GapFinder(layout.delimiter)
@@ -56,7 +56,7 @@ class TextTable(Table):
                 for i, position in enumerate(numbers):
                     values[i] = parser.parse(Column(block, position, cells[position]))
                 labels = [Column(block, position, cells[position]).labels() for position in text]
-                parsed.append(Rows(np.ascontiguousarray(values.T), labels, block.row_number))
+                parsed.append(Cells(np.ascontiguousarray(values.T), labels, block.row_number))
                 if parser.doubt is None:  # Numbers that may have been misread are held back.
                     yield from parsed
                     parsed.clear()
