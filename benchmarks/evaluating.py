@@ -5,7 +5,9 @@ import torch
 from scipy.special import logsumexp
 
 import reluc
+from reluc_runtime.plain_outputs import plain_outputs
 from timing import (
+    CORPUS,
     GRID,
     best,
     gemm_reduce_max,
@@ -105,3 +107,46 @@ def bench_nested():
         lambda: logsumexp(X @ A.T + b, 1),
     ]
     ratio("log-sum-exp of 4,096 pieces, d = 8, against torch and scipy", *race(lambda: smooth(X), sides))
+
+
+def numpy_for_each_row(pieces, X, output):
+    """The two ways to do it in numpy: sorting with a product for each output, and a gather from padded pieces."""
+
+    def by_sorting():
+        values = np.empty(len(X))
+        order = output.astype(np.uint16).argsort(kind="stable")
+        for (A, b), rows in zip(pieces, np.split(order, np.bincount(output).cumsum()[:-1])):
+            table = A @ X[rows].T
+            table += b[:, None]
+            values[rows] = table.max(axis=0)
+        return values
+
+    longest = max(len(b) for _, b in pieces)
+    if longest > 32:
+        return [by_sorting]
+    slopes = np.array([np.resize(A, (longest, X.shape[1])) for A, _ in pieces])
+    intercepts = np.array([np.resize(b, longest) for _, b in pieces])
+    return [by_sorting, lambda: (np.einsum("nmd,nd->nm", slopes[output], X) + intercepts[output]).max(axis=1)]
+
+
+def bench_rows():
+    rng = np.random.default_rng(0)
+    cuts = [reluc.max_affine(*problem(300, 8, n=1, seed=node)[:2]) for node in range(260)]
+    functions = {"260 nodes of 300 cuts": reluc.stack(cuts)}
+    if CORPUS.exists():
+        functions["robot_worker"] = reluc.read(CORPUS / "sarsop/robot_worker_momdp.policy")
+        functions["gouldian4"] = reluc.read(CORPUS / "sarsop/gouldian4_momdp.policy")
+        brazil = reluc.read(CORPUS / "sddp_jl/brazil_hydro.cuts.json", combine="max")
+        functions["brazil_hydro"] = brazil.named(outputs=[f"node {name}" for name in brazil.output_names])
+    for name, f in functions.items():
+        head, group = plain_outputs(f.plan)[:2]
+        groups = list(zip(np.split(head.A, head.offsets[1:-1]), np.split(head.b, head.offsets[1:-1])))
+        pieces = [groups[g] for g in group]
+        X = rng.dirichlet(np.ones(f.inputs), 10_000 if name == "gouldian4" else 100_000)
+        output = rng.integers(f.size, size=len(X))
+        f.warm_up()
+        peers = numpy_for_each_row(pieces, X, output)
+        times = race(lambda f=f, X=X, output=output: f(X, output=output), peers, rounds=1, seconds=0.1, least=2)
+        ratio(f"`f(X, output=...)`, {name}, {len(X):,} points, against numpy", *times, "2x")
+        one = best(repeated(lambda f=f, x=X[0]: f(x, output=1), 100), seconds=0.02) / 100
+        row(f"one point a call, {name}", f"{one * 1e6:.2g} us")

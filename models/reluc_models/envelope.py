@@ -48,6 +48,7 @@ from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.types import (
     Array,
+    Choices,
     MaybeNone,
     Names,
     Numbers,
@@ -189,7 +190,7 @@ class Envelope:
     @untraced
     def runner(self) -> Runner:
         """The plan's evaluators, which are made as they are needed."""
-        return Runner(self.plan, self.dtype, self.named_inputs, self.domain)
+        return Runner(self.plan, self.dtype, self.named_inputs, self.domain, self.named_outputs)
 
     def named(self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None) -> "Envelope":
         """The same function with names for its `inputs`, its `outputs` or both. Each is a list of distinct names.
@@ -290,46 +291,53 @@ class Envelope:
     # Evaluation.
 
     @overload
-    def __call__(self, X: SameTensor) -> SameTensor: ...
+    def __call__(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def __call__(self, X: Points) -> Array: ...
-    def __call__(self, X: object) -> object:
+    def __call__(self, X: Points, *, output: Choices | None = None) -> Array: ...
+    def __call__(self, X: object, *, output: Choices | None = None) -> object:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A torch tensor gives a tensor on its own
         device, and autograd reaches it. The columns of a data frame, an Arrow table or a dict are matched to the
         inputs by name. A point outside the domain is refused.
 
+        `output` chooses one output for each point, or one for all: text is a name, and a number is a position from 0.
+        The result then has no axis for the outputs. A plain max or min costs only the pieces chosen.
+
         >>> reluc.parse("max(x, y)")([[1, 2], [5, 3]])
         array([2., 5.])
+        >>> reluc.inputs(2).named(outputs=["left", "right"])([[1, 2], [5, 3]], output=["right", "left"])
+        array([2., 5.])
         """
-        return self.runner.value(X)
+        return self.runner.value(X) if output is None else self.runner.chosen_value(X, output)
 
     @overload
-    def winner(self, X: SameTensor) -> SameTensor: ...
+    def winner(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def winner(self, X: Points) -> Array: ...
-    def winner(self, X: object) -> object:
-        """The number of the piece that gives each value of `f(X)`, in the same shape.
+    def winner(self, X: Points, *, output: Choices | None = None) -> Array: ...
+    def winner(self, X: object, *, output: Choices | None = None) -> object:
+        """The number of the piece that gives each value of `f(X, output=output)`, in the same shape.
 
         Pieces count from 0 as they were written. A tie gives the lowest, and a point with a NaN gives -1.
 
         >>> reluc.parse("max(x, y)").winner([[1, 2], [5, 3]])
         array([1, 0])
         """
-        return self.runner.winner(X)
+        return self.runner.winner(X, output)
 
     @overload
-    def gradient(self, X: SameTensor) -> SameTensor: ...
+    def gradient(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def gradient(self, X: Points) -> Array: ...
-    def gradient(self, X: object) -> object:
+    def gradient(self, X: Points, *, output: Choices | None = None) -> Array: ...
+    def gradient(self, X: object, *, output: Choices | None = None) -> object:
         """The gradient of each value of `f(X)`, along a last axis of length `inputs`. At a kink it is the winner's.
+
+        `output` chooses one output for each point, as in `f(X, output=output)`.
 
         >>> reluc.parse("max(x, 3*y)").gradient([1, 2])
         array([0., 3.])
         """
-        return self.runner.gradient(X)
+        return self.runner.gradient(X, output)
 
     @overload
     def hessian(self, X: SameTensor) -> SameTensor: ...

@@ -11,6 +11,8 @@ Everything else becomes an array and goes to an `Evaluator`, whose `run` chooses
 | few points | the values of a large plain max or min              | a kernel with a piece in each SIMD lane      |
 | fused      | all other values and winners                        | a kernel with a point in each SIMD lane      |
 | scan       | all other gradients                                 | the head in that kernel, the tail in numpy   |
+
+A call that chooses one output for each point goes to one_output.py first.
 """
 
 import functools
@@ -22,6 +24,7 @@ import numpy as np
 
 from reluc_runtime.base.arguments import as_points, as_result, is_tensor
 from reluc_runtime.base.box import Box
+from reluc_runtime.base.choices import ONE_ENTRY, Chooser
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.types import Array, Names
@@ -31,6 +34,7 @@ from reluc_runtime.cpu.index import Index
 from reluc_runtime.cpu.jit import THREADS
 from reluc_runtime.cpu.limits import can_index
 from reluc_runtime.cpu.loading import VALUE_WORK, load_kernels, uses_kernels
+from reluc_runtime.one_output import OneOutput
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.ops import GRADIENT, VALUE, WINNER, Want
 from reluc_runtime.staged.stages import Stages
@@ -100,6 +104,16 @@ class Evaluator:
             return self.head_first.run(X, GRADIENT, self.scan.maxima)
         return self.staged.run(X, GRADIENT, head=self.scan.log_sum_exps)
 
+    def looks_up(self, X: Array) -> bool:
+        """Whether the cell index gives all the outputs sooner than a scan gives one. Asking counts toward it."""
+        if self.index is None or not uses_kernels(self.dtype, len(X) * self.work_per_point):
+            return False
+        return self.index.prepare_for_one_group(X)
+
+    @functools.cached_property
+    def one_output(self) -> OneOutput:
+        return OneOutput(self, Evaluator)
+
     def _kernels_can_give(self, want: Want) -> bool:
         if want is GRADIENT and self.plan.head.groups == 0:  # The kernel would only serve the head.
             return False
@@ -166,11 +180,14 @@ class Runner:
     Labelled points are matched to the inputs' `names`, and points outside the `domain` are refused.
     """
 
-    def __init__(self, plan: Plan, dtype: np.dtype, names: Names = None, domain: Box | None = None) -> None:
+    def __init__(
+        self, plan: Plan, dtype: np.dtype, names: Names = None, domain: Box | None = None, output_names: Names = None
+    ) -> None:
         self.plan = plan
         self.dtype = dtype
         self.names = names
         self.domain = domain
+        self.output_names = output_names
         self.inputs = plan.inputs
         self._evaluators: dict[np.dtype, Evaluator] = {}
         self._native = self.evaluator(dtype)
@@ -201,13 +218,16 @@ class Runner:
                 return self._native.run(X if X.flags.c_contiguous else X.copy(), VALUE).ravel()
         return self._run(X, VALUE)
 
-    def winner(self, X: object) -> "Array | torch.Tensor":
+    def chosen_value(self, X: object, output: object) -> "Array | torch.Tensor":
+        return self._run_chosen(X, VALUE, output)
+
+    def winner(self, X: object, output: object = None) -> "Array | torch.Tensor":
         if self.plan.no_winner:
             raise Error(self.plan.no_winner)
-        return self._run(X, WINNER)
+        return self._run(X, WINNER) if output is None else self._run_chosen(X, WINNER, output)
 
-    def gradient(self, X: object) -> "Array | torch.Tensor":
-        return self._run(X, GRADIENT)
+    def gradient(self, X: object, output: object = None) -> "Array | torch.Tensor":
+        return self._run(X, GRADIENT) if output is None else self._run_chosen(X, GRADIENT, output)
 
     def warm_up(self, box: Box) -> None:
         self._native.warm_up(box)
@@ -224,6 +244,27 @@ class Runner:
         evaluator = self.evaluator(points.dtype)
         results = evaluator.run(np.ascontiguousarray(points, evaluator.dtype), want)
         return as_result(results, single)
+
+    def _run_chosen(self, given: object, want: Want, output: object) -> "Array | torch.Tensor":
+        X = given
+        if type(X) is not np.ndarray or X.dtype.names:
+            if not is_tensor(X):
+                X = by_name(X, self.names, self.inputs)
+            if is_tensor(X):
+                return self._on_tensors.run_chosen(X, want, lambda count: self._chooser.positions(output, count))
+        points, single = as_points(X, self.inputs)
+        if self.domain is not None:
+            self.domain.require(points)
+        evaluator = self.evaluator(points.dtype)
+        points = np.ascontiguousarray(points, evaluator.dtype)
+        if single and isinstance(output, ONE_ENTRY):
+            return evaluator.one_output.run_one(points[0], want, self._chooser.position(output))
+        results = evaluator.one_output.run(points, want, self._chooser.positions(output, len(points), given))
+        return results[0] if single else results
+
+    @functools.cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self.output_names, len(self.plan.outputs))
 
     @functools.cached_property
     def _on_tensors(self) -> "TensorRunner":

@@ -10,11 +10,12 @@ import numpy as np
 from reluc_runtime.base.actions import ActionList
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box, intersection
+from reluc_runtime.base.choices import Chooser, picked
 from reluc_runtime.base.errors import Error, choose, one_line
 from reluc_runtime.base.fence import Fence
 from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.ragged import batches
-from reluc_runtime.base.types import Array, MaybeNone, PathLike, Points
+from reluc_runtime.base.types import Array, Choices, MaybeNone, PathLike, Points
 from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.devices import Device, open_session, raise_outside_cause
 from reluc_runtime.feeds import can_feed, feeds_of
@@ -139,18 +140,20 @@ class Model:
         point = np.full(self.inputs, 1 / self.inputs) if self.domain.strict else self.domain.nearest
         return int(np.size(self(point)))
 
-    def __call__(self, X: Points) -> Array:
+    def __call__(self, X: Points, *, output: Choices | None = None) -> Array:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN. One outside
         the domain is refused, and so is one so far out that rounding may have spoilt its value. The columns of a
         data frame, an Arrow table or a dict are matched to the inputs by name.
 
+        `output` chooses one output for each point, as for an envelope. The file still computes them all.
+
         >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx")
         >>> reluc.load("f.onnx")([[1, 2], [5, 3]])
         array([2., 5.])
         """
-        return self._run(X, self._value_outputs, np.nan)
+        return self._run(X, self._value_outputs, np.nan, output)
 
     def run_unchecked(self, points: Array) -> Array:
         """The bare file, from (n, inputs) `points` to (n, outputs). Nothing is refused, so values may be wrong.
@@ -163,49 +166,63 @@ class Model:
         with np.errstate(over="ignore"):  # What is too large for the graph's type becomes infinite.
             return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
 
-    def winner(self, X: Points) -> Array:
+    def winner(self, X: Points, *, output: Choices | None = None) -> Array:
         """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
 
-        It needs a `fast` file that was exported with `winner=True`.
+        It needs a `fast` file that was exported with `winner=True`. `output` is as for `model(X)`.
 
         >>> report = reluc.export(reluc.parse("max(x, y)"), "f.onnx", form="fast", winner=True)
         >>> reluc.load("f.onnx").winner([[1, 2], [5, 3]]).tolist()
         [1, 0]
         """
         self._require_output("winner")
-        return self._run(X, ["winner"], -1)
+        return self._run(X, ["winner"], -1, output)
 
-    def gradient(self, X: Points) -> Array:
+    def gradient(self, X: Points, *, output: Choices | None = None) -> Array:
         """The gradient of each value of `model(X)`, along a last axis of length `inputs`.
 
-        It needs a `fast` file that was exported with `gradient=True`.
+        It needs a `fast` file that was exported with `gradient=True`. `output` is as for `model(X)`.
 
         >>> report = reluc.export(reluc.parse("max(x, 3*y)"), "f.onnx", form="fast", gradient=True)
         >>> reluc.load("f.onnx").gradient([1, 2])
         array([0., 3.])
         """
         self._require_output("gradient")
-        return self._run(X, ["gradient"], np.nan)
+        return self._run(X, ["gradient"], np.nan, output)
 
     def _require_output(self, name: str) -> None:
         if name not in self._outputs:
             raise Error(f'the model has no {name} output; export it with form="fast" and {name}=True')
 
-    def _run(self, X: Points, outputs: list[str], if_nan: float) -> Array:
+    def _run(self, X: Points, outputs: list[str], if_nan: float, output: Choices | None) -> Array:
         """Some of the graph's outputs at any number of points, in bounded memory."""
         if type(X) is np.ndarray and not X.dtype.names:  # It has no labels, and looking for them takes time.
             points, single = as_points(X, self.inputs)
         else:
             points, single = as_points(by_name(X, self.named_inputs, self.inputs), self.inputs)
-        if len(points) <= self._batch_size:
+        if output is None and len(points) <= self._batch_size:
             return as_result(self._run_batch(points, 0, outputs, if_nan), single)
-        first, *others = batches(len(points), self._batch_size)  # The first tells the shape and type of the result.
-        values = self._run_batch(points[first], 0, outputs, if_nan)
+        chosen = None if output is None else self._chooser.positions(output, len(points), X)
+        return as_result(self._run_batches(points, outputs, if_nan, chosen), single)
+
+    @functools.cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self.named_outputs, len(self.named_outputs or ()) or self.size)
+
+    def _run_batches(self, points: Array, outputs: list[str], if_nan: float, chosen: Array | None) -> Array:
+        """(n, outputs, ...) results; or (n, 1, ...), if one is `chosen` for each point."""
+
+        def run(rows: slice) -> Array:
+            values = self._run_batch(points[rows], rows.start, outputs, if_nan)
+            return values if chosen is None else picked(values, chosen[rows])[:, None]
+
+        first, *others = batches(len(points) or 1, self._batch_size)  # The first tells the result's shape and type.
+        values = run(first)
         result = np.empty((len(points), *values.shape[1:]), values.dtype)
         result[first] = values
         for rows in others:
-            result[rows] = self._run_batch(points[rows], rows.start, outputs, if_nan)
-        return as_result(result, single)
+            result[rows] = run(rows)
+        return result
 
     def _run_batch(self, batch: Array, first: int, outputs: list[str], if_nan: float) -> Array:
         """One batch, with the checks that a bare file lacks. `first` is the number of its first point."""

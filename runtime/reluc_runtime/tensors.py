@@ -15,6 +15,7 @@ from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.index import Index
 from reluc_runtime.gpu import card
 from reluc_runtime.gpu.evaluator import DeviceEvaluator
+from reluc_runtime.one_output import OneOutput
 from reluc_runtime.staged.ops import GRADIENT, VALUE, Want
 from reluc_runtime.staged.stages import Stages
 from reluc_runtime.tensor_domain import fits_float32, is_outside, nan_where, require_inside
@@ -24,6 +25,7 @@ BATCH_SLOPES = 1 << 26  # The most entries of a gradient that the backward pass 
 # From (n, inputs) points that autograd does not track, to (n, outputs) values or winners, or to their gradients.
 # One output has no axis of its own.
 Run: TypeAlias = Callable[[torch.Tensor, Want], torch.Tensor]
+Choose: TypeAlias = Callable[[int], Array]  # From the number of points to the position of each one's output.
 
 
 class OnArrays(Protocol):
@@ -34,6 +36,9 @@ class OnArrays(Protocol):
 
     @property
     def index(self) -> Index | None: ...
+
+    @property
+    def one_output(self) -> OneOutput: ...
 
     def run(self, X: Array, want: Want) -> Array: ...
 
@@ -55,19 +60,29 @@ class TensorRunner:
             return torch.compiler.disable(self._run)(X, want)
         return self._run(X, want)
 
+    def run_chosen(self, X: torch.Tensor, want: Want, choose: Choose) -> torch.Tensor:
+        """One output for each point."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._run_checked)(X, want, choose)
+        return self._run_checked(X, want, choose)
+
     def _run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
         # On a GPU, a few points take less time than the steps below. So a tensor that is ready skips them.
         run = self._runs.get((X.dtype, X.device))
         is_batch = X.dim() == 2 and X.shape[1] == self.inputs
         if run is not None and is_batch and self.domain is None and not X.requires_grad:
             return run(X.contiguous(), want)
+        return self._run_checked(X, want)
 
+    def _run_checked(self, X: torch.Tensor, want: Want, choose: Choose | None = None) -> torch.Tensor:
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
         single = is_single(tuple(X.shape), self.inputs)
-        points = X if is_batch else X.reshape(1, self.inputs)
+        points = X.reshape(1, self.inputs) if single else X
         dtype = torch.float32 if self._is_float32 and fits_float32(X) else torch.float64
         run = self._run_for(dtype, X.device)
+        if choose is not None:
+            run = self._chosen_run(run, dtype, X.device, choose(len(points)))
         points = self._within_domain(points, dtype).contiguous()
         is_tracked = want is VALUE and points.requires_grad
         results = Differentiable.apply(points, run) if is_tracked else run(points.detach(), want)
@@ -82,10 +97,21 @@ class TensorRunner:
         require_inside(self.domain, X)
         return X.to(dtype)
 
+    def _arrays_for(self, dtype: torch.dtype) -> OnArrays:
+        return self._on_arrays(np.dtype(np.float32 if dtype == torch.float32 else np.float64))
+
+    def _chosen_run(self, run: Run, dtype: torch.dtype, device: torch.device, positions: Array) -> Run:
+        """Like `run`, for the outputs at these positions. It keeps a copy of them, for the backward pass."""
+        on_arrays = self._arrays_for(dtype)
+        if is_served_by_numpy(device):
+            return functools.partial(_run_chosen_in_numpy, on_arrays.one_output, positions.copy())
+        size = len(on_arrays.stages.plan.outputs)
+        return run if size == 1 else functools.partial(_all_and_pick, run, size, torch.tensor(positions, device=device))
+
     def _run_for(self, dtype: torch.dtype, device: torch.device) -> Run:
         if (dtype, device) not in self._runs:
             require_type(dtype, device)
-            on_arrays = self._on_arrays(np.dtype(np.float32 if dtype == torch.float32 else np.float64))
+            on_arrays = self._arrays_for(dtype)
             if is_served_by_numpy(device):
                 self._runs[dtype, device] = functools.partial(_run_in_numpy, on_arrays)
             else:
@@ -109,6 +135,20 @@ def require_type(dtype: torch.dtype, device: torch.device) -> None:
 def _run_in_numpy(on_arrays: OnArrays, X: torch.Tensor, want: Want) -> torch.Tensor:
     """For a tensor on the CPU. It shares its memory with an array, so nothing is copied."""
     return torch.from_numpy(as_result(on_arrays.run(X.numpy(), want), single=False))
+
+
+def _run_chosen_in_numpy(one_output: OneOutput, positions: Array, X: torch.Tensor, want: Want) -> torch.Tensor:
+    return torch.from_numpy(one_output.run(X.numpy(), want, positions))
+
+
+def _all_and_pick(run: Run, size: int, positions: torch.Tensor, X: torch.Tensor, want: Want) -> torch.Tensor:
+    """On another device, all `size` outputs are computed, a batch at a time."""
+    results_per_point = size * X.shape[1] if want.gradient else size
+    batch = max(BATCH_SLOPES // results_per_point, 1)
+    parts = []
+    for points, chosen in zip(X.split(batch), positions.split(batch)):
+        parts.append(run(points, want)[torch.arange(len(points), device=X.device), chosen])
+    return torch.cat(parts)
 
 
 class _Context(Protocol):

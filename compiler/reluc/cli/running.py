@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, BinaryIO, get_args
 
 from typer import Argument, Option
@@ -25,6 +26,10 @@ def run(
     winner: Winner = False,
     action: Annotated[bool, Option("--action", help="Also give the winning piece's action.")] = False,
     gradient: Gradient = False,
+    output_column: Annotated[
+        str | None,
+        Option(help="The column of the points that names an output for each row. Only that output is given."),
+    ] = None,
     device: Annotated[str, Option(help="cpu, cuda or webgpu, for an ONNX file.")] = "cpu",
     source_options: SourceOptions,
     as_json: AsJson = False,
@@ -44,11 +49,14 @@ def run(
     with contextlib.nullcontext() if rows_go_to_terminal else working("scoring"):
         if is_onnx(model) and not source_options.change_the_function:
             loaded = reluc.load(model, choose("device", device, get_args(Device)))
-            blocks = score(loaded, points, extras, source_options.select)
-        elif device == "cpu":
+            blocks = score(loaded, points, extras, source_options.select, output_column)
+        elif device != "cpu":
+            raise Error("--device needs an ONNX file; compile the source first")
+        elif output_column is None:
             blocks = score(source_options.read(model), points, extras)  # Reading has selected the outputs.
         else:
-            raise Error("--device needs an ONNX file; compile the source first")
+            whole = replace(source_options, select=None).read(model)  # Selecting would renumber y0, y1 and so on.
+            blocks = score(whole, points, extras, source_options.select, output_column)
         with _destination(output) as file:
             WRITERS[suffix](blocks, file)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
+from reluc.cli.output_column import OutputColumn
 from reluc_models.io.tables.opening import open_table
 from reluc_models.io.tables.table import Table
 from reluc_models.io.tables.writing import Block, Column
@@ -33,20 +34,30 @@ class Extras(NamedTuple):
     takes_text: bool  # Whether the file of results can hold actions.
 
 
-def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None = None) -> Iterator[Block]:
-    """The results at the points in a table, for the outputs that `select` names, or else for all."""
+def score(
+    f: Function, path: PathLike, extras: Extras, select: list[str] | None = None, output_column: str | None = None
+) -> Iterator[Block]:
+    """The results at the points in a table, for the outputs that `select` names, or else for all.
+
+    With `output_column`, each row has only the one of those that its cell names.
+    """
     if extras.action and not f.actions:
         raise Error("the model has no actions; a policy has them, and so has its fast form with a winner output")
     if f.actions and (extras.action or extras.winner) and not extras.takes_text:
         raise Error("a .npy array holds only numbers, and a policy's actions are text; write .csv or .parquet")
-    table = open_table(path, one_column=f.inputs == 1)
-    columns = _input_columns(table, f.inputs, f.named_inputs)
+    table = open_table(path, one_column=f.inputs == 1 and output_column is None)
     outputs = _chosen_outputs(f, select)
-    values_per_point = f.size * f.inputs if extras.gradient else f.size
-    for points, _, row_number in table.blocks(columns, finite=False):
+    naming = None if output_column is None else OutputColumn(table, output_column, list(outputs.values()))
+    text = None if naming is None else naming.position
+    columns = _input_columns(table, f.inputs, f.named_inputs, text)
+    values_per_point = (f.size if naming is None else 1) * (f.inputs if extras.gradient else 1)
+    if naming is not None:
+        outputs = dict(enumerate(default_names("y", 1)))
+    for points, labels, row_number in table.blocks(columns, text, finite=False):
+        chosen = None if naming is None or labels is None else naming.names(labels, row_number)
         for rows in batches(len(points), BLOCK_VALUES // values_per_point):
             try:
-                block = _results(f, points[rows], outputs, extras)
+                block = _results(f, points[rows], outputs, extras, None if chosen is None else chosen[rows])
             except Error as error:
                 if error.refusal is None:
                     raise
@@ -55,17 +66,19 @@ def score(f: Function, path: PathLike, extras: Extras, select: list[str] | None 
             yield block
 
 
-def _input_columns(table: Table, inputs: int, names: Sequence[str] | None) -> list[int]:
-    """The table's column for each input: by name where both sides have names, else by position."""
+def _input_columns(table: Table, inputs: int, names: Sequence[str] | None, taken: int | None) -> list[int]:
+    """The table's column for each input: by name where both sides have names, else by position. None is `taken`."""
     if not table.names:
         _refuse_names_in_title(table, names or [])
-        return _columns_by_position(table, inputs)
+        return _columns_by_position(table, inputs, taken)
     matches = [find(table.names, name) for name in names or default_names("x", inputs)]
     columns = [column for column in matches if column is not None]
-    if len(set(columns)) == inputs:
+    if names and taken is not None and taken in columns:
+        raise Error(f"{table.path}: the column {show(table.names[taken])} is an input, so it cannot name the outputs")
+    if len(set(columns) - {taken}) == inputs:
         return columns
     if not names:
-        return _columns_by_position(table, inputs)
+        return _columns_by_position(table, inputs, taken)
     unmatched = names[matches.index(None)] if None in matches else names[0]
     raise Error(
         f"{table.path}: no column is named {show(unmatched)}. "
@@ -85,14 +98,16 @@ def _refuse_names_in_title(table: Table, names: Sequence[str]) -> None:
         )
 
 
-def _columns_by_position(table: Table, inputs: int) -> list[int]:
-    """All the columns if there are just enough, and else those that hold numbers."""
-    if table.width == inputs:
-        return list(range(inputs))
-    columns = [i for i in range(table.width) if table.is_numeric[i]]
+def _columns_by_position(table: Table, inputs: int, taken: int | None) -> list[int]:
+    """All the free columns if there are just enough, and else those that hold numbers."""
+    free = [i for i in range(table.width) if i != taken]
+    if len(free) == inputs:
+        return free
+    columns = [i for i in free if table.is_numeric[i]]
     if len(columns) != inputs:
+        other = "" if taken is None else " other"
         raise Error(
-            f"{table.path}: the model takes {inputs} inputs, but the table has {len(columns)} columns of numbers"
+            f"{table.path}: the model takes {inputs} inputs, but the table has {len(columns)}{other} columns of numbers"
         )
     return columns
 
@@ -103,12 +118,12 @@ def _chosen_outputs(f: Function, select: list[str] | None) -> dict[int, str]:
     return {output: names[output] for output in positions(names, select) or range(f.size)}
 
 
-def _results(f: Function, points: Array, outputs: dict[int, str], extras: Extras) -> Block:
-    """For each output in turn: its values, its winner, its action and its gradient."""
+def _results(f: Function, points: Array, outputs: dict[int, str], extras: Extras, chosen: Array | None) -> Block:
+    """For each output in turn: its values, its winner, its action and its gradient. Those `chosen` count as one."""
     count = len(points)
-    values = f(points).reshape(count, -1)
-    winners = f.winner(points).reshape(count, -1) if extras.winner or extras.action else None
-    gradients = f.gradient(points).reshape(count, -1, f.inputs) if extras.gradient else None
+    values = f(points, output=chosen).reshape(count, -1)
+    winners = f.winner(points, output=chosen).reshape(count, -1) if extras.winner or extras.action else None
+    gradients = f.gradient(points, output=chosen).reshape(count, -1, f.inputs) if extras.gradient else None
     actions = np.array([*(f.actions or ()), ""], object)  # A point with a NaN has the winner -1, and so the empty one.
     input_names = f.named_inputs or default_names("x", f.inputs)
 

@@ -118,7 +118,7 @@ def joined(X: object, labels: Sequence[Hashable]) -> "Array | torch.Tensor":
     """Some columns side by side. A single number among them stands for a whole column; all numbers make one point."""
     given = [column(X, label) for label in labels]
     if isinstance(X, Mapping):
-        _require_same_rows(given)
+        require_same_rows(given)
     columns = [
         values if is_tensor(values) else real(values, f"column {show(label)}") for label, values in zip(labels, given)
     ]
@@ -133,12 +133,17 @@ def joined(X: object, labels: Sequence[Hashable]) -> "Array | torch.Tensor":
     return torch.stack(torch.broadcast_tensors(*tensors), dim=-1)
 
 
-def _require_same_rows(columns: Sequence[object]) -> None:
+def require_same_rows(columns: Sequence[object]) -> None:
     """pandas would pair its series by their index, and numpy by position. Those must agree."""
     pandas = sys.modules.get("pandas")
-    indexes = [values.index for values in columns if pandas and isinstance(values, pandas.Series)]
+    indexes = [values.index for values in columns if pandas and isinstance(values, pandas.Series | pandas.DataFrame)]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise Error("the columns are series with different indexes; align them in a DataFrame, or pass plain arrays")
+
+
+def library_of(value: object) -> str:
+    """The package that a value's type comes from."""
+    return type(value).__module__.partition(".")[0]
 
 
 def places(wanted: Sequence[str] | None, given: Sequence[Hashable] | None) -> Array | None:

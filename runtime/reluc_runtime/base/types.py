@@ -44,4 +44,6 @@ _Vector: TypeAlias = float | HasArray | Sequence[float | HasArray]
 Numbers: TypeAlias = _Vector | Sequence[_Vector | Sequence[_Vector]]
 # Points may also have named columns: a frame, an Arrow table, or a dict of numbers or of columns.
 Points: TypeAlias = Numbers | Mapping[str, _Vector]
+# Which output to give at each point: a position or a name for each, or one for all.
+Choices: TypeAlias = int | np.integer | str | HasArray | TorchTensor | Sequence[int | np.integer | str]
 PrecisionLike: TypeAlias = Precision | type[float] | type[np.floating] | np.dtype | TorchType

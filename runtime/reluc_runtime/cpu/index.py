@@ -61,6 +61,10 @@ class Index:
             self._improve(X, len(X))
         return self.useful
 
+    def prepare_for_one_group(self, X: Array) -> bool:
+        """The same, for points that each need only one group. Looking up all the groups must beat scanning that one."""
+        return self.prepare(X[:: self.head.groups]) and sum(grid.crowding for grid in self.grids) < self.longest / 2
+
     def review(self, sample: Array, points: float) -> None:
         """Count points that a GPU served, and that are known only by a sample. They earn what so many would here."""
         if self.grids and _have_moved(sample, len(sample), self.grids[0]):

@@ -177,10 +177,10 @@ def _run_head(head: PackedHead, inputs: int, slots: Array, winners: Array, gradi
         start = head.offsets[group]
         stop = head.offsets[group + 1]
         if len(winners):
-            value, winner = _group_max_and_winner(head, start, stop, inputs, slots)
+            value, winner = group_max_and_winner(head, start, stop, inputs, slots)
             store(winners, inputs + group, winner)
         else:
-            value = _group_max(head, start, stop, inputs, slots)
+            value = group_max(head, start, stop, inputs, slots)
         if head.tau[group] > 0:
             gradient_at = NO_GRADIENT if gradients_at == NO_GRADIENT else gradients_at + group * inputs
             value = _group_log_sum_exp(head, start, stop, inputs, slots, value, head.tau[group], gradient_at)
@@ -188,7 +188,7 @@ def _run_head(head: PackedHead, inputs: int, slots: Array, winners: Array, gradi
 
 
 @inline
-def _group_max(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> Lanes:
+def group_max(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> Lanes:
     top = full(slots, -np.inf)
     for quad in range(start, stop):
         p, q, r, s = quad_values(head.quads, quad * QUAD * (1 + inputs), slots, 0, inputs)
@@ -197,7 +197,7 @@ def _group_max(head: PackedHead, start: int, stop: int, inputs: int, slots: Arra
 
 
 @inline
-def _group_max_and_winner(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> tuple[Lanes, Lanes]:
+def group_max_and_winner(head: PackedHead, start: int, stop: int, inputs: int, slots: Array) -> tuple[Lanes, Lanes]:
     """Only a larger piece takes the lead, so the first of a tie wins."""
     top = full(slots, -np.inf)
     winner = splat(head.numbers, QUAD * start)
