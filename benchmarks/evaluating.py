@@ -150,3 +150,9 @@ def bench_rows():
         ratio(f"`f(X, output=...)`, {name}, {len(X):,} points, against numpy", *times, "2x")
         one = best(repeated(lambda f=f, x=X[0]: f(x, output=1), 100), seconds=0.02) / 100
         row(f"one point a call, {name}", f"{one * 1e6:.2g} us")
+
+
+def bench_action_values():
+    A, b, X = problem(20_000, 9)
+    policy = reluc.max_affine(A, b, actions=np.arange(len(b)) % 8).warm_up()
+    ratio("`action_values`, 8 actions, against `f(X)`", *race(lambda: policy.action_values(X), [lambda: policy(X)]))
