@@ -110,10 +110,17 @@ def _typical_sizes(sizes: Array, offsets: Array, share: float) -> Array:
     return np.where(np.isnan(typical), np.maximum.reduceat(sizes, offsets[:-1]), typical)
 
 
-def _quantiles(table: Array, offsets: Array, share: float) -> Array:
-    """For each group and column, the entry that has this share of the others below it. NaNs do not count."""
+def _sorted_in_groups(table: Array, offsets: Array) -> Array:
+    """Each column, sorted within each group's rows."""
+    if len(offsets) == 2:
+        return np.sort(table, axis=0)
     by_value = table.argsort(axis=0)
     by_group = owners(offsets)[by_value].argsort(axis=0, kind="stable")
-    ordered = np.take_along_axis(table, np.take_along_axis(by_value, by_group, axis=0), axis=0)
+    return np.take_along_axis(table, np.take_along_axis(by_value, by_group, axis=0), axis=0)
+
+
+def _quantiles(table: Array, offsets: Array, share: float) -> Array:
+    """For each group and column, the entry that has this share of the others below it. NaNs do not count."""
+    ordered = _sorted_in_groups(table, offsets)
     counts = np.add.reduceat(~np.isnan(table), offsets[:-1], dtype=np.int64)
     return np.take_along_axis(ordered, offsets[:-1, None] + (share * counts).astype(np.int64), axis=0)

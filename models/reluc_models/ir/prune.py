@@ -10,13 +10,16 @@ import numpy as np
 
 from reluc_models.ir.analysis import intervals
 from reluc_models.ir.certificates import ROUNDING, certify
-from reluc_models.ir.piece_groups import BATCH_VALUES, PieceGroups
+from reluc_models.ir.first_winners import first_winners, sample
+from reluc_models.ir.piece_groups import BATCH_VALUES, Leads, PieceGroups
 from reluc_models.ir.program import Program
+from reluc_models.lp.problems import MANY_VARIABLES
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.progress import reached, working
 from reluc_runtime.base.types import Array
 
-SAMPLED_REACH = 3.0  # How far out the first points lie, in a group's own coordinates.
+LEAST_ROUND = 256
+ROUND_GROWTH = 3
 STEP_SHARE = 0.25  # How much of its lead a piece may lose on the step off its vertex.
 
 
@@ -49,40 +52,54 @@ def _can_win(groups: PieceGroups) -> Array:
     A piece that cannot lead those is beaten. Where it can, the true winner at that point joins them.
     """
     frames = groups.frames
-    samples = _samples(groups)
-    sample_winners = groups.winners(groups.group, frames.to_x(groups.group, samples))
-    deficits = frames.heights(sample_winners, samples) - frames.heights(np.arange(len(groups)), samples)
-
-    kept = np.zeros(len(groups), bool)
+    samples = sample(groups)
+    kept = first_winners(groups, samples)
     beaten = np.zeros(len(groups), bool)
-    kept[sample_winners] = True
-    while len(undecided := (~kept & ~beaten).nonzero()[0]):
+
+    undecided = np.random.default_rng(0).permutation((~kept).nonzero()[0])
+    decided_last = len(groups) - len(undecided)
+    while len(undecided):
         reached(1 - len(undecided) / len(groups))
-        asked = undecided[: BATCH_VALUES // groups.rows.shape[1] ** 2 + 1]
-        leads = groups.leads(asked, rivals=kept.nonzero()[0])
-        certified = certify(groups, asked, leads).is_beaten
+        asked = undecided[: _round_size(decided_last, groups)]
+        leads, certified = _ask(groups, asked, rivals=kept.nonzero()[0])
         beaten[asked[certified]] = True
 
         leaders = asked[~certified]
         group = groups.group[leaders]
         vertices = frames.to_z(group, np.nan_to_num(leads.points[~certified]))
         lead = leads.lead[~certified] / frames.unit[group]
-        points = _stepped(vertices, lead, samples[leaders], deficits[leaders])
+        points = _stepped(vertices, lead, samples.z[leaders], samples.deficits[leaders])
         winners = groups.winners(group, frames.to_x(group, points))
         # If the winner there is no news, rounding is to blame. Keeping the piece itself is always safe.
         is_news = ~kept[winners] & ~beaten[winners]
         kept[np.where(is_news, winners, leaders)] = True
+
+        is_decided = kept[undecided] | beaten[undecided]
+        decided_last = int(is_decided.sum())
+        undecided = undecided[~is_decided]
     return kept
 
 
-def _samples(groups: PieceGroups) -> Array:
-    """A random point for each piece, in its group's coordinates."""
-    rng = np.random.default_rng(0)
-    if groups.box.simplex:
-        return rng.dirichlet(np.full(len(groups.box.lo), 0.5), len(groups))[:, :-1]
-    lo = groups.frames.lo.clip(min=-SAMPLED_REACH)
-    hi = groups.frames.hi.clip(max=SAMPLED_REACH)
-    return rng.uniform(lo[groups.group], hi[groups.group])
+def _round_size(decided_last: int, groups: PieceGroups) -> int:
+    """Pieces that lead at the same vertex bring the same news. So a round is only as large as the last one earned."""
+    fitting = BATCH_VALUES // 4 // groups.rows.shape[1] + 1
+    return min(LEAST_ROUND + ROUND_GROWTH * decided_last, fitting)
+
+
+def _ask(groups: PieceGroups, asked: Array, rivals: Array) -> tuple[Leads, Array]:
+    """The pieces' leads, and which of them are certified to be beaten."""
+    # In many inputs, most of a loser's LP comes after it is known to lose.
+    is_hasty = groups.frames.slopes.shape[1] >= MANY_VARIABLES
+    leads = groups.leads(asked, rivals, stops_at_loss=is_hasty)
+    is_beaten = certify(groups, asked, leads).is_beaten
+    # Such an LP has only shown a loss as far as the solver's stand-in for an open side.
+    again = ~is_beaten & (leads.lead < 0)
+    if is_hasty and again.any():
+        thorough = groups.leads(asked[again], rivals)
+        is_beaten[again] = certify(groups, asked[again], thorough).is_beaten
+        for field, better in zip(leads, thorough):
+            field[again] = better
+    return leads, is_beaten
 
 
 @np.errstate(invalid="ignore", divide="ignore")

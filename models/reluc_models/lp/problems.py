@@ -1,15 +1,22 @@
 """The one way in to the LP solver."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import compiled, share
+from reluc_runtime.cpu.jit import Float64Matrix, Float64Vector, Function, Int64Vector, compiled, share
 
 FAR = 1e6  # Stands for an open side, in units of the problem's own scale.
-PROBLEMS_PER_THREAD = 64  # Fewer are not worth waking a thread for.
+MANY_VARIABLES = 16  # With so many, a variable that does not matter may stay at 0. With fewer, points are vertices.
+LONG_RANGE = 256  # So many rows are read sooner than they are looked up in a tree.
+# Work is a rough count of multiply-adds.
+STEP_WORK = 200  # Of a step, for each variable, besides its rows.
+THREAD_WORK = 1e5  # Less is not worth waking a thread for.
+BRIEF_WORK = 1e7  # Ctrl-C can wait for this much.
+WAKING = 0.05  # Seconds between looks for Ctrl-C, which does not end a wait on every system.
 
 # The rows `start:stop` of a table that many problems share. Each end is a number, or has an entry for each problem.
 RowRange: TypeAlias = tuple[Array | int, Array | int]
@@ -24,12 +31,50 @@ class Solutions(NamedTuple):
     multipliers: Array  # Of those rows.
 
 
+class RowTree(NamedTuple):
+    """A full binary tree over the first rows. Node i has the rows `starts[i]:stops[i]`, and children 2i + 1 and 2i + 2.
+
+    With u = z - anchors[i], none of its rows is violated by more than `peaks[i] + sum(max(least[i] * u, most[i] * u))`,
+    nor at all if that is negative. A leaf has at most LONG_RANGE rows.
+    """
+
+    starts: Int64Vector
+    stops: Int64Vector
+    anchors: Float64Matrix
+    peaks: Float64Vector
+    least: Float64Matrix
+    most: Float64Matrix
+
+    def of_rows(self, rows: Array) -> "RowTree":
+        """The tree for a table that has only these of the rows, which are sorted."""
+        return self._replace(starts=rows.searchsorted(self.starts), stops=rows.searchsorted(self.stops))
+
+
+NO_TREE = RowTree(
+    starts=np.zeros(0, np.int64),
+    stops=np.zeros(0, np.int64),
+    anchors=np.zeros((0, 0)),
+    peaks=np.zeros(0),
+    least=np.zeros((0, 0)),
+    most=np.zeros((0, 0)),
+)
+
+
 def maximise(
-    C: Array, G: Array, h: Array, ranges: Sequence[RowRange], lo: Array | float, hi: Array | float
+    C: Array,
+    G: Array,
+    h: Array,
+    ranges: Sequence[RowRange],
+    lo: Array | float,
+    hi: Array | float,
+    tree: RowTree = NO_TREE,
+    floors: Array | float = -np.inf,
 ) -> Solutions:
     """For each row c of C, maximise `c @ z` subject to `lo <= z <= hi` and the rows of `G @ z <= h` in its `ranges`.
 
     The box is finite, and common or one for each problem. Rows and variables should be scaled to about 1.
+    A `tree` spares reading most of the rows of a long range. Then short ranges of likely rows should come first.
+    A problem ends once its value is known to be below its floor, with an upper bound and multipliers that prove it.
 
     Here both problems maximise z. The first has the row z <= 3, and the second has z <= 2 as well:
 
@@ -52,8 +97,26 @@ def maximise(
         multipliers=np.empty((count, n)),
     )
     problems = (_packed(G.T), _packed(h), starts, stops, _packed(C), _packed(lower), _packed(upper))
-    share(compiled(solve), count // PROBLEMS_PER_THREAD, *problems, *solutions)
+    work = float((stops - starts).sum() + count * STEP_WORK) * n * n
+    _run(compiled(solve), work, count, tuple(tree), *problems, np.full(count, floors), *solutions)
     return solutions
+
+
+def _run(solve: Function, work: float, count: int, *args: object) -> None:
+    """Compiled code cannot see Ctrl-C. So long work goes to other threads, and this one is free to call it off."""
+    is_cancelled = np.zeros(1, np.int64)
+    threads = min(count, int(work / THREAD_WORK))
+    if work <= BRIEF_WORK:
+        share(solve, threads, is_cancelled, *args)
+        return
+    with ThreadPoolExecutor(1) as executor:
+        try:
+            running = executor.submit(share, solve, threads, is_cancelled, *args)
+            while not running.done():
+                wait([running], WAKING)
+        finally:
+            is_cancelled[0] = True
+    running.result()
 
 
 def ranges_of(problems: Array, ranges: Sequence[RowRange]) -> list[RowRange]:
