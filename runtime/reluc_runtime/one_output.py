@@ -58,6 +58,11 @@ class OneOutput:
 
     def run(self, X: Array, want: Want, chosen: Array) -> Array:
         """At C-ordered (n, inputs) points, the outputs at the positions `chosen`: (n,), or (n, inputs) gradients."""
+        if len(X) == 1:
+            return self.run_one(X[0], want, chosen.item())[None]
+        return self._run_batch(X, want, chosen)
+
+    def _run_batch(self, X: Array, want: Want, chosen: Array) -> Array:
         if self._size == 1:
             return self._whole.run(X, want)[:, 0]
         pieces = self.pieces
@@ -82,7 +87,7 @@ class OneOutput:
             result, value = pieces.run_one(x, want, output)
             if math.isfinite(value):
                 return result
-        return self.run(np.ascontiguousarray(x[None]), want, np.array([output]))[0]
+        return self._run_batch(x[None], want, np.array([output]))[0]
 
     def _by_pieces(self, pieces: ChosenPieces, X: Array, want: Want, chosen: Array) -> Array:
         results, values = pieces.run(X, want, chosen)

@@ -67,6 +67,7 @@ def test_plain_outputs_go_by_their_own_pieces(d, dtype, way, rng):
         assert_array_equal(g(X, output=output), g.reference(X)[np.arange(len(X)), output])
         assert_picks(g, X if g.domain else odd, output)
         assert_picks(g, X[:2], output[:2])
+        assert_picks(g, X[:1], output[:1])
         assert_picks(g, X[:0], output[:0])
 
 

@@ -37,7 +37,7 @@ class ChosenPieces:
         self._shift = plain.shift.astype(dtype)
         self._starts = plain.pieces.offsets[plain.group]
         self._sizes = np.diff(plain.pieces.offsets)[plain.group]
-        self._stops = self._starts + self._sizes
+        self._for_one_point: dict[int, tuple[Array, Array]] = {}  # For each group that was used, by its first row.
         self._kernel_can_count = self._sizes.max() < 2 ** np.finfo(dtype).nmant
         self._work_so_far = 0  # Many small calls repay loading the kernel as well as one large call does.
 
@@ -63,12 +63,18 @@ class ChosenPieces:
     def run_one(self, x: Array, want: Want, output: int) -> tuple[Array, Array]:
         """The same for a single point, where each call into numpy counts."""
         start = self._starts.item(output)
-        stop = self._stops.item(output)
-        table = self._A[start:stop].dot(x)
-        table += self._b[start:stop]
+        slopes, intercepts = self._for_one_point.get(start) or self._keep_for_one_point(start, self._sizes[output])
+        table = x.dot(slopes)
+        table += intercepts
         best = table.argmax()
         value = table[best] * self._scale[output] + self._shift[output]
         return self._wanted(want, value, start + best, output), value
+
+    def _keep_for_one_point(self, start: int, size: int) -> tuple[Array, Array]:
+        """A group's slopes and intercepts. The product is quicker with a column for each piece."""
+        rows = slice(start, start + size)
+        self._for_one_point[start] = (np.ascontiguousarray(self._A[rows].T), self._b[rows])
+        return self._for_one_point[start]
 
     def _wanted(self, want: Want, values: Array, rows: Array | np.intp, chosen: Array | int) -> Array:
         if want is VALUE:
