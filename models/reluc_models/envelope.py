@@ -291,10 +291,10 @@ class Envelope:
     # Evaluation.
 
     @overload
-    def __call__(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
+    def __call__(self, X: SameTensor, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def __call__(self, X: Points, *, output: Choices | None = None) -> Array: ...
-    def __call__(self, X: object, *, output: Choices | None = None) -> object:
+    def __call__(self, X: Points, output: Choices | None = None) -> Array: ...
+    def __call__(self, X: object, output: Choices | None = None) -> object:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A torch tensor gives a tensor on its own
@@ -312,10 +312,10 @@ class Envelope:
         return self.runner.value(X) if output is None else self.runner.chosen_value(X, output)
 
     @overload
-    def winner(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
+    def winner(self, X: SameTensor, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def winner(self, X: Points, *, output: Choices | None = None) -> Array: ...
-    def winner(self, X: object, *, output: Choices | None = None) -> object:
+    def winner(self, X: Points, output: Choices | None = None) -> Array: ...
+    def winner(self, X: object, output: Choices | None = None) -> object:
         """The number of the piece that gives each value of `f(X, output=output)`, in the same shape.
 
         Pieces count from 0 as they were written. A tie gives the lowest, and a point with a NaN gives -1.
@@ -326,10 +326,10 @@ class Envelope:
         return self.runner.winner(X, output)
 
     @overload
-    def gradient(self, X: SameTensor, *, output: Choices | None = None) -> SameTensor: ...
+    def gradient(self, X: SameTensor, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def gradient(self, X: Points, *, output: Choices | None = None) -> Array: ...
-    def gradient(self, X: object, *, output: Choices | None = None) -> object:
+    def gradient(self, X: Points, output: Choices | None = None) -> Array: ...
+    def gradient(self, X: object, output: Choices | None = None) -> object:
         """The gradient of each value of `f(X)`, along a last axis of length `inputs`. At a kink it is the winner's.
 
         `output` chooses one output for each point, as in `f(X, output=output)`.

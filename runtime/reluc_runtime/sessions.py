@@ -140,7 +140,7 @@ class Model:
         point = np.full(self.inputs, 1 / self.inputs) if self.domain.strict else self.domain.nearest
         return int(np.size(self(point)))
 
-    def __call__(self, X: Points, *, output: Choices | None = None) -> Array:
+    def __call__(self, X: Points, output: Choices | None = None) -> Array:
         """The values at the points `X`, of shape (n, inputs): (n,) for one output, and else (n, outputs).
 
         A single point, of shape (inputs,), gives the same without the n. A point with a NaN gives NaN. One outside
@@ -166,7 +166,7 @@ class Model:
         with np.errstate(over="ignore"):  # What is too large for the graph's type becomes infinite.
             return np.concatenate([self._run_graph(points[batch], self._value_outputs) for batch in rows])
 
-    def winner(self, X: Points, *, output: Choices | None = None) -> Array:
+    def winner(self, X: Points, output: Choices | None = None) -> Array:
         """The number of the piece that gives each value of `model(X)`, in the same shape; -1 at a point with a NaN.
 
         It needs a `fast` file that was exported with `winner=True`. `output` is as for `model(X)`.
@@ -178,7 +178,7 @@ class Model:
         self._require_output("winner")
         return self._run(X, ["winner"], -1, output)
 
-    def gradient(self, X: Points, *, output: Choices | None = None) -> Array:
+    def gradient(self, X: Points, output: Choices | None = None) -> Array:
         """The gradient of each value of `model(X)`, along a last axis of length `inputs`.
 
         It needs a `fast` file that was exported with `gradient=True`. `output` is as for `model(X)`.
