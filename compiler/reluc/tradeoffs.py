@@ -75,7 +75,7 @@ def tradeoff(f: Envelope, domain: Domain = None) -> Tradeoff:
         raise Error('a trade-off needs a domain with no open side, such as (-1, 1) or "simplex"')
     with working("pruning"):
         thinner = Thinner(simplify(f.program), box)
-        ranges = output_ranges(f, thinner.groups)
+        ranges = output_ranges(f, f.size, thinner.groups)
         choices = []
         for done, percentage in enumerate([*PERCENTAGES, 0]):
             reached(done / (len(PERCENTAGES) + 1))

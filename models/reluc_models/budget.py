@@ -62,17 +62,16 @@ class Budget:
         """The budget with both errors, where both hold."""
         both = stacked([self, other])
         size = len(self.below)
-        box = other.box if self.box.contains(other.box) else both.box  # An intersection forgets a simplex.
         below = both.below[:size] + both.below[size:]
         above = both.above[:size] + both.above[size:]
-        return replace(both, below=below, above=above, box=box)
+        return replace(both, below=below, above=above)
 
     def covers(self, lo: Array, hi: Array) -> bool:
         """Whether the budget holds throughout a box."""
         normals = self.halfspaces[:, :-1]
         farthest_corner = np.where(normals > 0, hi, np.where(normals < 0, lo, 0))
         within_halfspaces = ((normals * farthest_corner).sum(axis=1) <= -self.halfspaces[:, -1]).all()
-        return bool((lo >= self.box.lo).all() and (hi <= self.box.hi).all() and within_halfspaces)
+        return bool(self.box.contains(Box(lo, hi)) and within_halfspaces)
 
     def permuted(self, order: Array) -> "Budget":
         """The budget with input `order[i]` as input i."""
@@ -106,11 +105,20 @@ class Budget:
 
 def stacked(budgets: Sequence[Budget]) -> Budget:
     """The budget of several functions side by side: it holds where all of theirs do."""
+    boxes = [budget.box for budget in budgets]
+    box = intersection(boxes)
+    halfspaces = [budget.halfspaces for budget in budgets]
+    if simplex := next((each for each in boxes if each.strict), None):  # An intersection forgets that.
+        if box.contains(simplex):
+            box = simplex
+        else:
+            sum_less_one = np.append(np.ones(len(box.lo)), -1.0)
+            halfspaces.append(np.array([sum_less_one, -sum_less_one]))
     result = Budget(
         below=np.concatenate([budget.below for budget in budgets]),
         above=np.concatenate([budget.above for budget in budgets]),
-        box=intersection([budget.box for budget in budgets]),
-        halfspaces=np.unique(np.concatenate([budget.halfspaces for budget in budgets]), axis=0),
+        box=box,
+        halfspaces=np.unique(np.concatenate(halfspaces), axis=0),
         certified=all(budget.certified for budget in budgets),
     )
     return result.lost() if result.box.empty else result
@@ -140,9 +148,8 @@ def errors_of_values(
         source_below = below[step.links.source]
         source_above = above[step.links.source]
         if step.is_max:
-            below[step.values] = np.maximum(
-                step.largest(source_below), 0 if shortfalls is None else shortfalls[step.values]
-            )
+            shortfall = 0 if shortfalls is None else shortfalls[step.values]
+            below[step.values] = np.maximum(step.largest(source_below), shortfall)
             above[step.values] = step.largest(source_above) + (0 if gaps is None else gaps[step.values])
         else:
             factor = abs(step.links.coefficient)

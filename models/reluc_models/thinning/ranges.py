@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from reluc_models.ir.piece_groups import PieceGroups
-from reluc_runtime.base.arguments import finite
+from reluc_models.ir.piece_groups import BATCH_VALUES, PieceGroups
+from reluc_models.thinning.subsets import largest_in_groups
+from reluc_runtime.base.arguments import real
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array, Numbers
@@ -16,7 +17,6 @@ ErrorLike: TypeAlias = Numbers | str
 
 RANDOM_POINTS = 1024
 MOST_GROUPS = 2048  # Of those whose extremes are tried.
-BATCH_POINTS = 256
 
 
 def checked_error(error: object, outputs: int) -> tuple[Array, bool]:
@@ -30,17 +30,19 @@ def checked_error(error: object, outputs: int) -> tuple[Array, bool]:
     if isinstance(error, str):
         with contextlib.suppress(ValueError):
             amount = float(error.strip().removesuffix("%")) / (100 if is_share else 1)
-    if not isinstance(amount, str | bool | np.bool_):
-        errors = finite(amount, "the error")
-        if errors.shape in ((), (outputs,)) and (errors >= 0).all():
+    with contextlib.suppress(Error):  # The message below says more.
+        errors = real(amount, "the error")
+        if errors.dtype != bool and errors.shape in ((), (outputs,)) and ((errors >= 0) & (errors < np.inf)).all():
             return np.zeros(outputs) + errors, is_share
-    each = "" if outputs == 1 else f", one for each of the {outputs} outputs"
+    each = "" if outputs == 1 else f", a number for each of the {outputs} outputs"
     raise Error(
-        f'the error must be at least 0: a number{each}, or a share of the range such as "0.1%"; got {show(error)}'
+        f'the error must be finite and at least 0: a number{each}, or one share of the range such as "0.1%"; '
+        f"got {show(error)}"
     )
 
 
-def output_ranges(evaluate: Callable[[Array], Array], groups: PieceGroups) -> Array:
+@np.errstate(over="ignore", invalid="ignore")
+def output_ranges(evaluate: Callable[[Array], Array], outputs: int, groups: PieceGroups) -> Array:
     """How much each output varies on a bounded domain: at random points, and where each max is lowest and highest.
 
     For a plain max or min that is its range. For any other output it may be less, which only makes a share stricter.
@@ -51,18 +53,24 @@ def output_ranges(evaluate: Callable[[Array], Array], groups: PieceGroups) -> Ar
     if box.simplex:
         points = [rng.dirichlet(np.full(shape[1], 0.3), shape[0])]
     else:
-        points = [rng.uniform(box.lo, box.hi, shape), np.where(rng.random(shape) < 0.5, box.lo, box.hi)]
+        shares = rng.random(shape)
+        inside = (1 - shares) * box.lo + shares * box.hi  # The width itself could overflow.
+        corners = np.where(shares < 0.5, box.lo, box.hi)
+        points = [inside.clip(box.lo, box.hi), corners]
     if len(groups):
         largest_first = np.argsort(-np.diff(groups.offsets), kind="stable")[:MOST_GROUPS]
         points += [_lowest_points(groups, largest_first), _highest_points(groups)[largest_first]]
     X = np.concatenate(points)
     lowest = np.inf
     highest = -np.inf
-    for rows in batches(len(X), BATCH_POINTS):
-        values = evaluate(X[rows]).reshape(len(X[rows]), -1)
+    for rows in batches(len(X), BATCH_VALUES // outputs):
+        values = evaluate(X[rows]).reshape(-1, outputs)
         lowest = np.minimum(lowest, values.min(axis=0))
         highest = np.maximum(highest, values.max(axis=0))
-    return np.asarray(highest - lowest)
+    ranges = np.asarray(highest - lowest)
+    if not np.isfinite(ranges).all():
+        raise Error("the range overflows on this domain, so it has no share; give a smaller domain")
+    return ranges
 
 
 def _lowest_points(groups: PieceGroups, chosen: Array) -> Array:
@@ -89,4 +97,4 @@ def _highest_points(groups: PieceGroups) -> Array:
     else:
         corners = np.where(slopes > 0, box.hi, box.lo)
     tops = groups.rows[:, 0] + (slopes * corners).sum(axis=1)
-    return corners[np.lexsort((-tops, groups.group))[groups.offsets[:-1]]]
+    return corners[largest_in_groups(groups, tops)]

@@ -15,15 +15,16 @@ FALL = 0
 RISE = 1
 
 
+@np.errstate(over="ignore")
 def falls_and_rises(program: Program, shortfalls: Array) -> Array:
     """How far each value may fall and rise, as [2, values], if each max's own pieces fall short by so much."""
     return np.array(errors_of_values(program, Budget.exact(program.inputs, program.inputs), shortfalls=shortfalls))
 
 
+@np.errstate(over="ignore")
 def allowances(program: Program, may_fall: Array, error: Array) -> Array:
     """How far each value may fall, so that no output is off by more than its `error`. Only the marked maxima do."""
-    with np.errstate(over="ignore"):
-        can_err = falls_and_rises(program, np.where(may_fall, np.inf, 0.0)) > 0
+    can_err = falls_and_rises(program, np.where(may_fall, np.inf, 0.0)) > 0
     allowed = np.full((2, program.size), np.inf)
     for side in (FALL, RISE):
         np.minimum.at(allowed[side], program.outputs, error)

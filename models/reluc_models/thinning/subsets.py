@@ -20,10 +20,19 @@ FIRST_TRIED = 64
 TRIED_PER_KEPT = 8
 MOST_TRIED = 2000
 SWAPPED_SHARE = 0.3
+MOST_ONE_BY_ONE = 65  # Keeping pieces one at a time takes a round of LPs for each.
+
+
+def largest_in_groups(groups: PieceGroups, scores: Array) -> Array:
+    """The piece of each group that has the largest score."""
+    return np.lexsort((-scores, groups.group))[groups.offsets[:-1]]
 
 
 class Subset:
-    """It starts with the piece of each group that wins in the middle of the domain. `allowed` is for each group."""
+    """It starts with the piece of each group that wins in the middle of the domain.
+
+    Each move takes `allowed`: the largest error of each group. It changes the subset in place.
+    """
 
     def __init__(self, groups: PieceGroups) -> None:
         self.groups = groups
@@ -70,9 +79,22 @@ class Subset:
             if len(leaders):
                 offsets = runs(group[leaders])
                 slack = allowed[group[leaders[offsets[:-1]]]]
-                self.kept[leaders[greedy_cover(self.groups.rows[leaders], points[leads_too_far], offsets, slack)]] = (
-                    True
-                )
+                is_taken = greedy_cover(self.groups.rows[leaders], points[leads_too_far], offsets, slack)
+                self.kept[leaders[is_taken]] = True
+
+    def try_worst_first(self, allowed: Array) -> None:
+        """Start afresh, and keep the piece that leads the most each time. A group takes the result if it is smaller.
+
+        That is usually worse than `grow`, but on evenly spaced pieces it can be the best there is.
+        """
+        most = np.where(self.sizes <= MOST_ONE_BY_ONE, self.sizes - 1, 0)
+        other = Subset(self.groups)
+        other.tighten()
+        while (needs_more := (other.errors > allowed) & (other.sizes < most)).any():
+            worst = largest_in_groups(self.groups, np.where(other.kept, -np.inf, other.most_lead))
+            other.kept[worst[needs_more]] = True
+            other.tighten()
+        self._take(other, (other.errors <= allowed) & (other.sizes <= most))
 
     def shrink(self, allowed: Array) -> None:
         """Try once to drop each kept piece. Those that were kept early are often not needed beside the later ones."""
@@ -97,11 +119,7 @@ class Subset:
         other.most_lead[np.append(going, other._supported_by(going))] = np.inf
         other.grow(allowed)
         other.shrink(allowed)
-
-        takes_it = (other.sizes <= self.sizes)[group]
-        self.kept[takes_it] = other.kept[takes_it]
-        self.most_lead[takes_it] = other.most_lead[takes_it]
-        self.support[takes_it] = other.support[takes_it]
+        self._take(other, other.sizes <= self.sizes)
 
     def tighten(self) -> None:
         """Make each group's error exact, as a bound that was found against fewer pieces may be loose.
@@ -114,6 +132,13 @@ class Subset:
         reached = np.zeros(len(self.sizes))
         np.maximum.at(reached, group[largest], self.most_lead[largest])
         self._certify_again(np.flatnonzero(~self.kept & (self.most_lead > reached[group])))
+
+    def _take(self, other: "Subset", is_better: Array) -> None:
+        """Take over the other's choice in the marked groups."""
+        pieces = is_better[self.groups.group]
+        self.kept[pieces] = other.kept[pieces]
+        self.most_lead[pieces] = other.most_lead[pieces]
+        self.support[pieces] = other.support[pieces]
 
     def _certify(self, pieces: Array) -> Array:
         """Bound these pieces' leads over the other kept ones. Returns the points at which they lead the most."""

@@ -9,12 +9,13 @@ import numpy as np
 
 from reluc_models.budget import Budget
 from reluc_models.ir.analysis import count_pieces
+from reluc_models.ir.flatten import flatten, unflatten
 from reluc_models.ir.piece_groups import PieceGroups
 from reluc_models.ir.program import Program
 from reluc_models.ir.prune import prune
 from reluc_models.thinning.ranges import checked_error, output_ranges
 from reluc_models.thinning.sharing import FALL, RISE, allowances, falls_and_rises
-from reluc_models.thinning.subsets import Subset
+from reluc_models.thinning.subsets import MOST_ONE_BY_ONE, Subset
 from reluc_runtime.base.arguments import whole
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error
@@ -23,12 +24,14 @@ from reluc_runtime.base.types import Array
 
 HAIR_UNDER = 1 - 1e-9  # So that rounding cannot take the bound past the error that was asked for.
 SWAPS = 4  # Each takes about as long as the first choice, and they save up to a tenth of the pieces.
+FEW_PIECES = 4000  # With so few, it is quick to try more: the worst piece first, and another polish after one fails.
+
+# For a number of pieces.
 SEARCH_STEPS = 8
-MOST_WIDENINGS = 12
+MOST_WIDENINGS = 12  # How often the error is multiplied or divided, until two trials lie on both sides of the number.
 NEARLY_ALL = 0.98  # Of the pieces. The search ends when it uses so many.
 MOST_FILLS = 8
 POLISHES = 6
-FEW_PIECES = 4000  # With so few, polishing is quick enough to try again after it fails.
 POLISHED_SHARE = 0.97  # Of the error, that each polish aims for.
 
 
@@ -56,7 +59,9 @@ def thin(
             "give one, or give the error as a number"
         )
     thinner = Thinner(program, box)
-    return thinner.to_error(errors * output_ranges(evaluate, thinner.groups) if is_share else errors)
+    if is_share:
+        errors = errors * output_ranges(evaluate, len(errors), thinner.groups)
+    return thinner.to_error(errors)
 
 
 class Thinner:
@@ -77,6 +82,8 @@ class Thinner:
             return self.exact
         with working("pruning"):
             subset, allowed = self._first_choice(error)
+            if len(self.groups) <= FEW_PIECES:
+                subset.try_worst_first(allowed)
             for done in range(SWAPS):
                 reached((1 + done) / (1 + SWAPS))
                 subset.swap(allowed)
@@ -84,22 +91,29 @@ class Thinner:
 
     def to_pieces(self, most: int) -> Thinned:
         """At most so many pieces, with a small error in the worst output."""
-        if count_pieces(self.program) <= most:
+        every_piece = _pieces_as_envelope(self.program)
+        if every_piece <= most:
             return self.exact
-        least = self._pieces(Subset(self.groups)) if len(self.groups) else count_pieces(self.program)
+        least = self._pieces(Subset(self.groups)) if len(self.groups) else every_piece
         if most < least:
             raise Error(
-                f"cannot prune to {most:,} pieces: each max and min keeps one of its own, which makes {least:,}"
+                f"cannot keep only {most:,} of the pieces: each output, max and min keeps one of its own, "
+                f"and a log-sum-exp all, which makes {least:,}"
             )
         with working("pruning"):
             subset = self._best_within(most)
-            self._fill(subset, most)
+            self._fill(subset, most, MOST_FILLS)
             for done in range(POLISHES):
                 reached((1 + done / POLISHES) / 2)
                 better = self._polished(subset, most)
-                if better is None and len(self.groups) > FEW_PIECES:
+                if better is not None:
+                    subset = better
+                elif len(self.groups) > FEW_PIECES:
                     break
-                subset = better or subset
+            if len(self.groups) <= FEW_PIECES and most - least < MOST_ONE_BY_ONE:
+                worst_first = Subset(self.groups)
+                self._fill(worst_first, most, rounds=most - least)
+                subset = min(subset, worst_first, key=self._error)
             return self._result(subset)
 
     def _first_choice(self, error: Array) -> tuple[Subset, Array]:
@@ -111,7 +125,7 @@ class Thinner:
 
         # A group that could drop nothing leaves its share of a sum to the others.
         has_dropped = subset.sizes < np.diff(self.groups.offsets)
-        more_allowed = np.where(has_dropped, self._allowed(error, has_dropped), 0.0)
+        more_allowed = self._allowed(error, has_dropped)
         if not (more_allowed > allowed).any():
             return subset, allowed
         subset = Subset(self.groups)
@@ -120,8 +134,9 @@ class Thinner:
         return subset, more_allowed
 
     def _allowed(self, error: Array, may_drop: Array) -> Array:
+        """The error that each group may have, if only the marked ones have any."""
         allowed = allowances(self.program, self._by_value(may_drop) > 0, HAIR_UNDER * error)[self.maxima]
-        return allowed.clip(max=np.finfo(float).max)  # An infinite lead is never allowed.
+        return np.where(may_drop, allowed.clip(max=np.finfo(float).max), 0.0)  # An infinite lead is never allowed.
 
     def _best_within(self, most: int) -> Subset:
         """Search for the least error that takes at most so many pieces. The count is about a power of the error."""
@@ -137,8 +152,8 @@ class Thinner:
                 best, enough = attempt(8 * enough.error)
         if enough.pieces > most:
             raise Error(
-                f"cannot prune to {most:,} pieces: on this open domain, an error that is finite takes about "
-                f"{enough.pieces:,}. Give a domain with no open side"
+                f"cannot keep only {most:,} of the pieces: on so wide or open a domain, an error that is finite takes "
+                f"about {enough.pieces:,}. Give a smaller domain, with no open side"
             )
 
         too_many = None
@@ -156,30 +171,27 @@ class Thinner:
 
     def _first_guess(self) -> float:
         """The error with one piece in each group; or, if that is infinite, about how much the pieces vary."""
-        subset = Subset(self.groups)
-        subset.tighten()
-        error = self._budget(subset).bound
+        error = self._error(Subset(self.groups))
         if 0 < error < math.inf:
             return error / HAIR_UNDER**2
         near = self.groups.box.within(1.0)
         return float((abs(self.groups.rows) @ np.append(1.0, near.largest_side)).max())
 
-    def _fill(self, subset: Subset, most: int) -> None:
-        """Use the room that is left, on the pieces that do the most harm."""
+    def _fill(self, subset: Subset, most: int, rounds: int) -> None:
+        """Use the room that is left, a part in each round, on the pieces whose loss does the most harm."""
         weight = 1 / self._allowed(np.ones(len(self.program.outputs)), np.ones(len(self.maxima), bool))
-        for fills_left in range(MOST_FILLS, 0, -1):
+        for rounds_left in range(rounds, 0, -1):
             room = most - self._pieces(subset)
             if room <= 0:
                 return
             subset.tighten()
             harm = np.where(subset.kept, -np.inf, subset.most_lead * weight[self.groups.group])
-            subset.kept[np.argsort(-harm, kind="stable")[: math.ceil(room / fills_left)]] = True
+            subset.kept[np.argsort(-harm, kind="stable")[: math.ceil(room / rounds_left)]] = True
 
     def _polished(self, subset: Subset, most: int) -> Subset | None:
         """A subset near this one with a slightly smaller error, if one is found."""
-        subset.tighten()
-        error = np.full(len(self.program.outputs), POLISHED_SHARE * self._budget(subset).bound)
-        allowed = self._allowed(error, subset.errors > 0) * (subset.errors > 0)
+        error = np.full(len(self.program.outputs), POLISHED_SHARE * self._error(subset))
+        allowed = self._allowed(error, subset.errors > 0)
         other = subset.copy()
         other.grow(allowed)
         other.shrink(allowed)
@@ -188,7 +200,7 @@ class Thinner:
                 other.swap(allowed)
         if self._pieces(other) > most:
             return None
-        self._fill(other, most)
+        self._fill(other, most, MOST_FILLS)
         return other
 
     def _by_value(self, by_group: Array) -> Array:
@@ -202,7 +214,12 @@ class Thinner:
         return self.program.without(dropped)
 
     def _pieces(self, subset: Subset) -> int:
-        return count_pieces(self._without_dropped(subset))
+        return _pieces_as_envelope(self._without_dropped(subset))
+
+    def _error(self, subset: Subset) -> float:
+        """In the worst output."""
+        subset.tighten()
+        return self._budget(subset).bound
 
     def _budget(self, subset: Subset) -> Budget:
         errors = falls_and_rises(self.program, self._by_value(subset.errors))[:, self.program.outputs]
@@ -216,6 +233,11 @@ class Thinner:
         subset.tighten()
         budget = self._budget(subset)
         return Thinned(self._without_dropped(subset), budget.box, budget)
+
+
+def _pieces_as_envelope(program: Program) -> int:
+    """The count that the user will see. The way through a graph can copy a piece that is shared."""
+    return count_pieces(flatten(unflatten(program)))
 
 
 class _Trial(NamedTuple):

@@ -62,6 +62,27 @@ def test_a_number_of_pieces_is_met_and_beats_taking_the_worst_piece_each_time(co
     assert small.error_bound <= true_error(A, b, np.array(kept), (-1, 1)) + 1e-7
 
 
+@pytest.mark.parametrize("count", [9, 17])
+def test_on_evenly_spaced_tangents_it_does_as_well_as_halving(count):
+    p = np.linspace(-1, 1, 129)
+    f = reluc.max_affine(p[:, None], -(p**2) / 2)
+    by_halving = (2 / (count - 1)) ** 2 / 8 * (1 + 1e-6)
+    assert f.prune((-1, 1), error=by_halving).pieces <= count
+    assert f.prune((-1, 1), pieces=count).error_bound <= by_halving
+
+
+def test_pieces_are_counted_as_the_result_counts_them():
+    lone = reluc.max_affine([[0.3, 0.4]])
+    pair = reluc.max_affine([[-0.5, -0.6], [0.7, 0.7]], [-0.7, -0.8])
+    inner = reluc.maximum(lone, -pair, 0.1)
+    f = reluc.stack(inner, reluc.maximum(inner.smooth(tau=0.1), pair))
+    for most in range(1, f.pieces + 2):
+        try:
+            assert f.prune((-1, 1), pieces=most).pieces <= most
+        except reluc.Error as refusal:
+            assert most < int(str(refusal).split()[-1])
+
+
 def test_enough_pieces_or_no_error_is_exact_pruning(rng):
     f = bowl(rng, 30)
     for same in (f.prune((-1, 1), pieces=30), f.prune((-1, 1), error=0), f.prune((-1, 1), error=1e-12)):
@@ -128,6 +149,17 @@ def test_off_the_simplex_the_error_would_grow_so_points_there_are_refused():
         f.prune("simplex", error=0.11)([1, 1])
 
 
+def test_a_budget_on_the_simplex_claims_no_more_after_an_operation():
+    f = reluc.max_affine([[1, 0], [0, 1], [0.6, 0.6]])
+    small = f.prune("simplex", error=0.11)
+    for result in (small + f, reluc.stack(f, small), reluc.maximum(small, 0.55)):
+        assert result.error.box.to_json() == "strict simplex"
+    cut = (small + f.with_error(0.1, (0, 0.9))).error
+    assert_array_equal(cut.box.hi, 0.9)
+    assert cut.covers(np.array([0.5, 0.5]), np.array([0.5, 0.5]))
+    assert not cut.covers(np.array([0.9, 0.9]), np.array([0.9, 0.9]))
+
+
 @pytest.mark.parametrize(("scale", "offset", "units"), [(1e-8, 0, 1), (1, 1e6, 1), (1e5, 0, [1e-4, 1e4])])
 def test_other_units_keep_about_as_many(scale, offset, units, rng):
     A, b = tangent_planes(rng, 200, 2)
@@ -144,17 +176,24 @@ def test_other_units_keep_about_as_many(scale, offset, units, rng):
         ((-1, 1), {"error": "a lot"}, "0.1%"),
         ((-1, 1), {"error": True}, "at least 0"),
         ((-1, 1), {"error": [1, 2, 3]}, "each of the 2 outputs"),
-        ((-1, 1), {"error": np.nan}, "error"),
+        ((-1, 1), {"error": np.nan}, "finite and at least 0"),
+        ((-1, 1), {"error": np.inf}, "finite and at least 0"),
+        ((-1, 1), {"error": ["1%", "2%"]}, "one share"),
         ((-1, 1), {"pieces": 2.5}, "pieces"),
         ((-1, 1), {"pieces": 1}, "which makes 2"),
         ((-1, 1), {"pieces": 5, "error": 1}, "either"),
         (None, {"error": "1%"}, "no open side"),
-        (None, {"pieces": 3}, "open domain"),
+        (None, {"pieces": 3}, "no open side"),
     ],
 )
 def test_what_cannot_be_done_is_refused(domain, options, words, rng):
     with pytest.raises(reluc.Error, match=words):
         reluc.stack(bowl(rng, 30), bowl(rng, 30)).prune(domain, **options)
+
+
+def test_a_range_that_overflows_has_no_share(rng):
+    with pytest.raises(reluc.Error, match="overflows"):
+        (1e307 * bowl(rng)).prune((-20, 20), error="1%")
 
 
 def test_real_policies(corpus, rng):
