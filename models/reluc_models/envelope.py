@@ -263,21 +263,23 @@ class Envelope:
         return None if self.metadata.actions is None else policy.action_names(self.metadata.actions)
 
     @overload
-    def action_values(self, X: SameTensor) -> SameTensor: ...
+    def action_values(self, X: SameTensor, output: Choices | None = None) -> SameTensor: ...
     @overload
-    def action_values(self, X: Points) -> Array: ...
-    def action_values(self, X: object) -> object:
+    def action_values(self, X: Points, output: Choices | None = None) -> Array: ...
+    def action_values(self, X: object, output: Choices | None = None) -> object:
         """The best value among each action's pieces: the shape of `f(X)`, with a last axis for `action_names`.
 
         An action with no piece gets -inf in a max, and inf in a min. Pruning can make the value of an action worse
-        where that action is not the best.
+        where that action is not the best. `output` chooses one output for each point, as in `f(X, output=output)`.
 
         >>> policy = reluc.max_affine([[1], [-1], [2]], actions=["go", "wait", "go"])
         >>> policy.action_names, policy.action_values([3])
         (['go', 'wait'], array([ 6., -3.]))
         """
         best, columns = self._by_action
-        return columns.arranged(best.runner.value(X))
+        if output is None:
+            return columns.arranged(best.runner.value(X))
+        return columns.of_chosen(best.runner, X, self.runner.positions(X, output))
 
     @functools.cached_property
     @untraced

@@ -4,6 +4,7 @@ Those values are an envelope of their own, with an output for each action of eac
 """
 
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from reluc_models.expr.algebra import MAX
 from reluc_models.expr.nodes import Affine, Node, the_input
 from reluc_models.ir.plain import Pieces
 from reluc_models.names import natural_order
+from reluc_runtime.base.arguments import is_tensor
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import runs
 from reluc_runtime.base.types import Array
+from reluc_runtime.evaluate import Runner
 
 if TYPE_CHECKING:
     import torch
@@ -70,10 +73,33 @@ class Columns(NamedTuple):
         if self.empty:
             values = values[..., self.source]
         for infinity, places in self.empty.items():
-            filled = values[..., places]
-            filled[filled == filled] = infinity
-            values[..., places] = filled
+            _fill(values, (..., places), infinity)
         return values.reshape((*values.shape[:-1], *self.shape))
+
+    def of_chosen(self, best: Runner, X: object, positions: Array) -> "Array | torch.Tensor":
+        """The values of the actions of each point's own output. `best` runs the pairs that have pieces."""
+        actions = self.shape[-1]
+        pairs = positions[..., None] * actions + np.arange(actions)
+        values = _side_by_side([best.chosen_value(X, places) for places in self.source[pairs].T])
+        for infinity, places in self.empty.items():
+            _fill(values, np.isin(pairs, places).nonzero(), infinity)
+        return values
+
+
+def _fill(values: "Array | torch.Tensor", where: tuple[Array | EllipsisType, ...], infinity: float) -> None:
+    """Set `values[where]` to an infinity, except where a point's NaN made them NaN."""
+    filled = values[where]
+    filled[filled == filled] = infinity
+    values[where] = filled
+
+
+def _side_by_side(columns: Sequence["Array | torch.Tensor"]) -> "Array | torch.Tensor":
+    tensors = [column for column in columns if is_tensor(column)]
+    if not tensors:
+        return np.stack(columns, axis=-1)
+    import torch
+
+    return torch.stack(tensors, dim=-1)
 
 
 def by_action(pieces: Pieces, actions: Sequence[str]) -> tuple[Node, Columns]:

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from reluc_runtime.base.arguments import as_points, as_result, is_tensor
+from reluc_runtime.base.arguments import as_points, as_result, is_single, is_tensor, real
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.choices import ONE_ENTRY, Chooser
 from reluc_runtime.base.errors import Error
@@ -228,6 +228,14 @@ class Runner:
 
     def gradient(self, X: object, output: object = None) -> "Array | torch.Tensor":
         return self._run(X, GRADIENT) if output is None else self._run_chosen(X, GRADIENT, output)
+
+    def positions(self, X: object, output: object) -> Array:
+        """The position of the output that each point chose: (n,), or () for a single point."""
+        points = X if is_tensor(X) else by_name(X, self.names, self.inputs)
+        shape = tuple(points.shape if is_tensor(points) else real(points, "points").shape)
+        if is_single(shape, self.inputs):
+            return self._chooser.positions(output, 1, X).reshape(())
+        return self._chooser.positions(output, shape[0], X)
 
     def warm_up(self, box: Box) -> None:
         self._native.warm_up(box)

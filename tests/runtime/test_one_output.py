@@ -209,6 +209,28 @@ def test_tensors_and_autograd(in_numpy, monkeypatch):
     assert f.gradient(X[0], output="b").tolist() == [0, 2]
 
 
+def test_action_values(way, rng):
+    A = rng.normal(size=(9, 2))
+    actions = np.arange(9) % 3
+    high = reluc.max_affine(A, [0, 0, -99] * 3, actions=actions).prune((-1, 1))
+    policy = reluc.stack({"high": high, "low": -high, "all": reluc.max_affine(-A, actions=actions)})
+    X = rng.uniform(-1, 1, (30, 2))
+    X[1] = np.nan
+    output = np.arange(30) % 3
+    expected = policy.action_values(X)[np.arange(30), output]
+    assert np.isinf(expected).any()
+    assert_allclose(policy.action_values(X, output=output), expected)
+    assert_allclose(policy.action_values(X[0], output="high"), expected[0])
+    assert_allclose(high.action_values(X, output=0), high.action_values(X))
+    assert policy.action_values(X[:0], output=[]).shape == (0, 3)
+
+    points = torch.tensor(X, requires_grad=True)
+    values = policy.action_values(points, output=output)
+    assert_allclose(values.detach(), expected)
+    values[2].max().backward()
+    assert_allclose(points.grad[2], policy.gradient(X[2], output="all"))
+
+
 def test_a_loaded_model(path, monkeypatch):
     monkeypatch.setitem(sessions.BATCH_VALUES, "cpu", 1)
     reluc.export(nodes(*NAMES), path, form="fast", winner=True, gradient=True)
