@@ -16,7 +16,7 @@ import numpy as np
 
 from reluc_runtime.base.actions import NO_WINNER
 from reluc_runtime.base.choices import picked
-from reluc_runtime.base.ragged import batches, runs
+from reluc_runtime.base.ragged import batches, by_key
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.chosen import ChosenPieces
 from reluc_runtime.plain_outputs import plain_outputs
@@ -52,7 +52,7 @@ class OneOutput:
         self._work_of_parts = 0
 
     @functools.cached_property
-    def pieces(self) -> ChosenPieces | None:
+    def _pieces(self) -> ChosenPieces | None:
         plain = plain_outputs(self._whole.plan)
         return None if plain is None else ChosenPieces(plain, self._whole.dtype)
 
@@ -65,7 +65,7 @@ class OneOutput:
     def _run_batch(self, X: Array, want: Want, chosen: Array) -> Array:
         if self._size == 1:
             return self._whole.run(X, want)[:, 0]
-        pieces = self.pieces
+        pieces = self._pieces
         if pieces is None or not len(X):
             return self._by_plans(X, want, chosen)
         if self._whole.looks_up(X):
@@ -82,7 +82,7 @@ class OneOutput:
 
     def run_one(self, x: Array, want: Want, output: int) -> Array:
         """The same for a single point, without the n."""
-        pieces = self.pieces
+        pieces = self._pieces
         if pieces is not None and pieces.is_plain[output]:
             result, value = pieces.run_one(x, want, output)
             if math.isfinite(value):
@@ -90,6 +90,7 @@ class OneOutput:
         return self._run_batch(x[None], want, np.array([output]))[0]
 
     def _by_pieces(self, pieces: ChosenPieces, X: Array, want: Want, chosen: Array) -> Array:
+        """A value that is not finite is left to the plans, where a slope of 0 ignores an infinite input."""
         results, values = pieces.run(X, want, chosen)
         is_right = np.isfinite(values)
         if is_right.all():
@@ -101,18 +102,14 @@ class OneOutput:
         return results
 
     def _by_plans(self, X: Array, want: Want, chosen: Array) -> Array:
-        work_of_all = len(X) * self._whole.work_per_point
-        if work_of_all <= CALL_WORK:
-            return self._all_and_pick(X, want, chosen)
-        order = chosen.argsort(kind="stable")
-        bounds = runs(chosen[order])
-        if work_of_all <= CALL_WORK * len(bounds):
+        calls = np.count_nonzero(np.bincount(chosen))  # One for each distinct output.
+        if len(X) * self._whole.work_per_point <= CALL_WORK * calls:
             return self._all_and_pick(X, want, chosen)
 
         results = self._empty(len(X), want)
         is_left = np.ones(len(X), bool)
-        for points in np.split(order, bounds[1:-1]):
-            part = self._part(chosen.item(points[0]))
+        for output, points in by_key(chosen):
+            part = self._part(output)
             if part is not None:
                 results[points] = part.run(X[points], want)[:, 0]
                 is_left[points] = False

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reluc
 from reluc_runtime import one_output, sessions, tensors
-from reluc_runtime.cpu import chosen_kernel, loading
+from reluc_runtime.cpu import chosen, chosen_kernel, loading
 from reluc_runtime.plain_outputs import NOT_PLAIN, plain_outputs
 from reluc_runtime.subplan import subplan
 from support.cases import random_envelope
@@ -69,6 +69,19 @@ def test_plain_outputs_go_by_their_own_pieces(d, dtype, way, rng):
         assert_picks(g, X[:2], output[:2])
         assert_picks(g, X[:1], output[:1])
         assert_picks(g, X[:0], output[:0])
+
+
+def test_outputs_of_very_different_sizes(way, rng, monkeypatch):
+    monkeypatch.setattr(chosen, "BATCH_VALUES", 1000)
+    tables = [(rng.integers(-9, 10, (m, 5)), rng.integers(-9, 10, m)) for m in (2000, 1, 300, 4, 7)]
+    f = reluc.stack([reluc.min_affine(A, b) for A, b in tables])
+    X = rng.integers(-2, 3, (200, 5))
+    output = rng.integers(f.size, size=len(X))
+    values = [tables[i][0] @ x + tables[i][1] for x, i in zip(X, output)]
+    winners = [row.argmin() for row in values]
+    assert_array_equal(f(X, output=output), [row.min() for row in values])
+    assert_array_equal(f.winner(X, output=output), winners)
+    assert_array_equal(f.gradient(X, output=output), [tables[i][0][row] for i, row in zip(output, winners)])
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -186,8 +199,9 @@ def test_frames_and_domains():
     f = nodes(*NAMES).prune((0, 5))
     frame = pd.DataFrame({"node": NAMES, "y": POINTS[:, 1], "x": POINTS[:, 0]})
     assert f(frame, output=frame["node"]).tolist() == [3, 2, 10]
-    with pytest.raises(reluc.Error, match="different indexes"):
-        f(frame, output=frame["node"][::-1])
+    for labelled in [frame, dict(frame)]:
+        with pytest.raises(reluc.Error, match="different indexes"):
+            f(labelled, output=frame["node"][::-1])
     for X in [POINTS + 1, torch.tensor(POINTS + 1)]:
         with pytest.raises(reluc.Error, match="point 2 is outside"):
             f(X, output=NAMES)

@@ -8,7 +8,7 @@ import itertools
 import numbers
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -52,7 +52,8 @@ class Chooser:
             )
         is_column = library_of(output) in TABLE_LIBRARIES
         if is_column:
-            require_same_rows([X, output])
+            columns = X.values() if isinstance(X, Mapping) else [X]
+            require_same_rows([*columns, output])
         positions, numbered = self._read(entries)
         if is_column and self._has_doubts and len(numbered):
             raise Error(

@@ -4,6 +4,7 @@ A ragged array is groups of different sizes, one after another in a flat array. 
 `offsets[g]:offsets[g + 1]`.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -77,6 +78,17 @@ def runs(keys: Array) -> Array:
     is_edge = np.ones(len(keys) + 1, bool)
     is_edge[1:-1] = keys[1:] != keys[:-1]
     return is_edge.nonzero()[0]
+
+
+def by_key(keys: Array) -> list[tuple[int, Array]]:
+    """Each distinct key, with the places that have it.
+
+    >>> by_key(np.array([7, 7, 4, 7]))
+    [(4, array([2])), (7, array([0, 1, 3]))]
+    """
+    order = keys.argsort(kind="stable")
+    bounds = runs(keys[order]).tolist()
+    return [(keys.item(order[start]), order[start:stop]) for start, stop in itertools.pairwise(bounds)]
 
 
 def padded(offsets: Array, groups: Array, length: int = 0) -> tuple[Array, Array]:
