@@ -8,6 +8,7 @@
 | `{"level": (0, 1)}`                  | a range for each input that is named; the others are open        |
 | `[(0, 1), (2, 3)]` for two inputs    | refused, as it could be the first or the third                   |
 | `((0, 1), (0, 1))` for two inputs    | refused too, as the first would be a single point                |
+| `(H, h)`, a polytope                 | refused: a table is never read as a side                         |
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,6 +31,8 @@ def read_sides(domain: object, inputs: int, names: Sequence[str] | None) -> tupl
     if ranges is not None:
         return _sides_of(ranges, domain)
     parts = _parts(domain)
+    if len(parts) == 2 and _is_table(parts[0]):
+        raise _polytope()
     if len(parts) == inputs != 2:
         return _sides_of(parts, domain)
     if len(parts) != 2:
@@ -43,6 +46,13 @@ def read_sides(domain: object, inputs: int, names: Sequence[str] | None) -> tupl
     except ValueError:
         raise _unreadable(domain, inputs) from None
     return lo, hi
+
+
+def _is_table(value: object) -> bool:
+    """Whether it has rows, as the H of a polytope does and a side of a box does not."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in value)
+    return getattr(value, "ndim", 0) == 2
 
 
 def _may_be_two_ranges(domain: object, parts: list[object]) -> bool:
@@ -92,6 +102,14 @@ def _unreadable(domain: object, inputs: int) -> Error:
     return Error(
         f'domain must be "simplex" or (lo, hi), each a number or {inputs} numbers, or a range for each input; '
         f"got {show(domain)}"
+    )
+
+
+def _polytope() -> Error:
+    return Error(
+        'domain must be "simplex" or a box, but its first part is a table, like the H of a polytope (H, h), which only '
+        "approximate takes. Give a box around it as (lo, hi), each a number or a flat list; what holds on the box "
+        "holds on the polytope"
     )
 
 

@@ -93,3 +93,11 @@ def test_one_entry_outside_is_found_in_any_batch(n, d, order, rng):
         wrong[i, j] = j + step
         with pytest.raises(reluc.Error, match=f"point {i} is outside the domain: input {j} "):
             box.require(wrong)
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize("pair", [tuple, list])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 2), (2, 2), (4, 2), (3, 3)])
+def test_a_polytope_is_never_read_as_a_box(form, pair, shape):
+    with pytest.raises(reluc.Error, match=r"polytope.*Give a box around it"):
+        Box.of(pair([form(np.ones(shape)), [2.0] * shape[0]]), shape[1])
