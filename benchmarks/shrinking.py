@@ -11,6 +11,10 @@ from reluc_models.io import sarsop
 from timing import CORPUS, once, problem, race, ratio, row
 
 SAMPLE = 300
+FEWEST_LPS = 10
+PEER_SECONDS = 0.2
+DUAL_SIMPLEX = 1  # HiGHS's numbers for its strategies.
+PRIMAL_SIMPLEX = 4
 
 
 def highs_a_piece(A, pieces):
@@ -35,10 +39,73 @@ def highs_a_piece(A, pieces):
     return time.perf_counter() - start
 
 
+def highs_leads(A, b, domain, strategy):
+    """The peer in many inputs: one LP for each piece's lead, re-solved warm. A slow run is scaled up from its start."""
+    start = time.perf_counter()
+    m, d = A.shape
+    solver = highspy.Highs()
+    for option, value in [("output_flag", False), ("presolve", "off"), ("simplex_strategy", strategy)]:
+        solver.setOptionValue(option, value)
+    lo, hi = {None: (-np.inf, np.inf), "simplex": (0, np.inf)}.get(domain, domain)
+    solver.addVars(d + 1, np.append(np.full(d, lo), -np.inf), np.append(np.full(d, hi), np.inf))
+    rows = sparse.csr_array(np.c_[A, -np.ones(m)])
+    solver.addRows(m, np.full(m, -np.inf), -b, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+    if domain == "simplex":
+        solver.addRow(1, 1, d, np.arange(d), np.ones(d))
+    built = time.perf_counter()
+    for done, i in enumerate(np.random.default_rng(0).permutation(m), 1):
+        solver.changeColsCost(d + 1, np.arange(d + 1), np.append(-A[i], 1))
+        solver.changeRowBounds(i, -np.inf, 1 - b[i])  # Its own row only keeps the lead finite.
+        solver.run()
+        solver.changeRowBounds(i, -np.inf, -b[i])
+        if done >= FEWEST_LPS and time.perf_counter() - built > PEER_SECONDS:
+            break
+    return built - start + (time.perf_counter() - built) * m / done
+
+
+def half_losing(m, d, nonzeros):
+    """Random pieces with about so many slopes each. The second half lie under mixtures of the first."""
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(m // 2, d)) * (rng.random((m // 2, d)) < nonzeros / d)
+    b = rng.normal(size=m // 2)
+    mixed = rng.integers(m // 2, size=(m // 2, 3))
+    return np.vstack([A, A[mixed].mean(axis=1)]), np.append(b, b[mixed].mean(axis=1) - 0.1)
+
+
+def pruning_time(A, b, domain):
+    return once(lambda: reluc.max_affine(A, b).prune(domain))
+
+
+def growth_of_pruning(d):
+    for domain in [(-1, 1), None, "simplex"][: 3 if d > 1 else 2]:
+        times = []
+        for m in (8000, 80_000):
+            A, b, _ = problem(m, d, n=1)
+            if domain == "simplex":
+                A = np.random.default_rng(0).dirichlet(np.ones(d), m)
+                b = -(A**2).sum(axis=1) / 2
+            times.append(min(pruning_time(A, b, domain) for _ in range(2)))
+        figure = f"{times[1] / times[0]:.3g}x ({times[0]:.2g} s, then {times[1]:.2g} s)"
+        row(f"cost of pruning 80,000 winners against 8,000, d = {d}, domain {domain}", figure, "at most 20x")
+
+
+def pruning_in_many_inputs(m, d):
+    for kind, nonzeros in [("dense", d), ("sparse", 5)]:
+        A, b = half_losing(m, d, nonzeros)
+        for domain in [(-1, 1), None, "simplex"]:
+            ours = min(pruning_time(A, b, domain) for _ in range(2))
+            peer = min(highs_leads(A, b, domain, strategy) for strategy in (DUAL_SIMPLEX, PRIMAL_SIMPLEX))
+            ratio(f"pruning {m:,} {kind} pieces in {d:,} inputs, domain {domain}, against warm HiGHS", ours, peer, "1x")
+
+
 def bench_pruning():
+    reluc.max_affine(*problem(9, 2)[:2]).warm_up().prune()
+    for d in (1, 2, 3):
+        growth_of_pruning(d)
+    for m, d in [(20, 1000), (200, 300), (2000, 100)]:
+        pruning_in_many_inputs(m, d)
     if not CORPUS.exists():
         return row("pruning and laws on real files", "not measured: set RELUC_CORPUS")
-    reluc.max_affine(*problem(9, 2)[:2]).warm_up().prune()
     for name, target in [("gouldian4_momdp", "1,400"), ("dialog_18998", "about 10,500")]:
         f = sarsop.read(CORPUS / "sarsop" / f"{name}.policy")["0"]
         A, winners = (g.plan.head.A for g in (f, f.prune("simplex")))

@@ -19,7 +19,6 @@ from reluc_runtime.base.types import Array
 STORING = 2.0**-53  # What a weight may have lost when it was stored, as a share of it.
 SOLVING = 2.0**-48  # What the LP's mixture may miss by, as a share of how far the pieces differ.
 ROUNDING = 2 * (STORING + SOLVING)  # A beaten piece leads by at most this share of its and its rivals' magnitude.
-LEAST_WEIGHT = 1e-15  # A smaller one is the LP's rounding.
 
 
 class Certificates(NamedTuple):
@@ -31,7 +30,7 @@ class Certificates(NamedTuple):
 
 def certify(groups: PieceGroups, asked: Array, leads: Leads) -> Certificates:
     """Towards an open side, a slope that is only rounding counts as none."""
-    weights = np.where((leads.rivals != NO_PIECE) & (leads.weights > LEAST_WEIGHT), leads.weights, 0.0)
+    weights = np.where((leads.rivals != NO_PIECE) & (leads.weights > SOLVING), leads.weights, 0.0)
     # With few pieces in many inputs, nearly all the weights are 0. The others move to the first columns.
     is_unused = weights == 0
     most_used = (~is_unused).sum(axis=1).max(initial=1)
@@ -43,6 +42,7 @@ def certify(groups: PieceGroups, asked: Array, leads: Leads) -> Certificates:
     for part in batches(len(asked), BATCH_VALUES // (most_used * groups.rows.shape[1])):
         pieces = asked[part]
         spreads = groups.frames.spreads[groups.group[pieces]]
+        spreads[:, 0] *= 1 + abs(groups.frames.bias[pieces])  # The LP measures a piece from its group's top.
         checked = _check(groups.rows[pieces], groups.rows[rivals[part]], weights[part], spreads, groups.box)
         found.is_beaten[part], found.most_lead[part] = checked
     return found

@@ -13,8 +13,11 @@ from reluc_runtime.base.types import Array
 SAMPLED_REACH = 3.0  # How far out the samples may lie, at the least.
 UPHILL_REACH = 30.0  # How far up its own slope a piece starts to climb.
 MOST_CLIMBS = 60
+PIECES_PER_CLIMB = 16  # Among few pieces, an LP costs less than many steps.
 PATIENCE = 5  # Climbing ends after so many steps in a row with no news.
-OVERSHOOT = 1.9  # Of the step that would draw level with the winner.
+OVERSHOOT = 1.9  # Of the step that would lead the winner by the margin.
+MARGIN = 0.1
+TIE_BREAK = 1e-3  # The share of a random point that is mixed in. At a corner, a piece may only draw level.
 
 
 class Samples(NamedTuple):
@@ -40,8 +43,7 @@ def first_winners(groups: PieceGroups, samples: Samples) -> Array:
     if groups.frames.slopes.shape[1] >= MANY_VARIABLES:
         for part in batches(len(groups), BATCH_VALUES // groups.rows.shape[1]):
             pieces = part.start + (~wins[part]).nonzero()[0]
-            points = _uphill(groups, pieces)
-            _climb(groups, pieces, points + 1e-3 * (samples.z[pieces] - points), wins)  # The sample breaks ties.
+            _climb(groups, pieces, samples.z, wins)
     return wins
 
 
@@ -69,13 +71,14 @@ def _uphill(groups: PieceGroups, pieces: Array) -> Array:
 
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def _climb(groups: PieceGroups, pieces: Array, z: Array, wins: Array) -> None:
+def _climb(groups: PieceGroups, pieces: Array, samples: Array, wins: Array) -> None:
     """Move each piece's point past the winner there, again and again. Every winner on the way is marked in `wins`."""
     frames = groups.frames
+    z = _uphill(groups, pieces)
     idle = 0
-    for _ in range(MOST_CLIMBS):
+    for _ in range(min(1 + len(groups) // PIECES_PER_CLIMB, MOST_CLIMBS)):
         group = groups.group[pieces]
-        winners = groups.winners(group, frames.to_x(group, z))
+        winners = groups.winners(group, frames.to_x(group, z + TIE_BREAK * (samples[pieces] - z)))
         idle = idle + 1 if wins[winners].all() else 0
         wins[winners] = True
         goes_on = ~wins[pieces]
@@ -88,5 +91,5 @@ def _climb(groups: PieceGroups, pieces: Array, z: Array, wins: Array) -> None:
         direction = frames.slopes[pieces] - frames.slopes[winners]
         direction[np.where(direction > 0, z >= hi, z <= lo)] = 0
         deficits = frames.heights(winners, z) - frames.heights(pieces, z)
-        lengths = OVERSHOOT * (deficits + 0.1) / np.einsum("nd,nd->n", direction, direction)
+        lengths = OVERSHOOT * (deficits + MARGIN) / np.einsum("nd,nd->n", direction, direction)
         z = (z + np.where(np.isfinite(lengths), lengths, 0)[:, None] * direction).clip(lo, hi)

@@ -30,7 +30,7 @@ def prune(program: Program, box: Box) -> tuple[Program, Box]:
         groups = PieceGroups.of(smaller, box)
         dropped = np.zeros(len(smaller.links), bool)
         if len(groups):
-            dropped[groups.places] = ~_can_win(groups)
+            dropped[groups.places] = ~_can_win(_without_idle_inputs(groups))
     # Without intercepts, what loses on the simplex loses on its whole cone, and so on the box that stands for it.
     only_on_simplex = box.simplex and bool(program.bias.any())
     return smaller.without(dropped), replace(box, strict=box.strict or only_on_simplex)
@@ -44,6 +44,16 @@ def _outranked(program: Program, box: Box) -> Array:
     floor = lo[links.target]
     top = hi[links.source]
     return program.is_hard_max[links.target] & (top < floor - ROUNDING * (abs(top) + abs(floor)))
+
+
+def _without_idle_inputs(groups: PieceGroups) -> PieceGroups:
+    """Of the inputs that no piece has a slope in, one stays: on the simplex, it takes up the share of them all."""
+    stays = np.count_nonzero(groups.rows[:, 1:], axis=0) > 0
+    stays[stays.argmin()] = True
+    if stays.all():
+        return groups
+    box = replace(groups.box, lo=groups.box.lo[stays], hi=groups.box.hi[stays])
+    return replace(groups, rows=groups.rows.compress(np.append(True, stays), axis=1), box=box)
 
 
 def _can_win(groups: PieceGroups) -> Array:

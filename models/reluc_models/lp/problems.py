@@ -97,7 +97,9 @@ def maximise(
         multipliers=np.empty((count, n)),
     )
     problems = (_packed(G.T), _packed(h), starts, stops, _packed(C), _packed(lower), _packed(upper))
-    work = float((stops - starts).sum() + count * STEP_WORK) * n * n
+    sizes = (stops - starts).sum(axis=1, dtype=float)
+    steps = sizes.clip(1, n)
+    work = float(n * steps @ (sizes + STEP_WORK))
     _run(compiled(solve), work, count, tuple(tree), *problems, np.full(count, floors), *solutions)
     return solutions
 

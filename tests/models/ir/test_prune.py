@@ -118,8 +118,7 @@ def test_large_values_elsewhere_excuse_no_loss_here(formula, domain, point, valu
 
 
 def _kept(A, b, domain):
-    groups = piece_groups.PieceGroups.of(*prune(reluc.max_affine(A, b).program, Box.of(domain, A.shape[1])))
-    return {int(np.flatnonzero((A == row[1:]).all(axis=1) & (b == row[0]))[0]) for row in groups.rows}
+    return reluc.max_affine(A, b).prune(domain).numbers.tolist()
 
 
 @pytest.mark.parametrize("sides", [(-np.inf, np.inf), (-1, 2), (0, np.inf)])
