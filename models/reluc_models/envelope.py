@@ -285,7 +285,7 @@ class Envelope:
     @untraced
     def _by_action(self) -> tuple["Envelope", policy.Columns]:
         if self.metadata.actions is None:
-            raise Error("this envelope has no actions; give max_affine actions=, or read a policy")
+            raise Error("this envelope has no actions; give max_affine actions=, or if it joins policies, ask each")
         node, columns = policy.by_action(table_of(self.program), self.metadata.actions)
         metadata = Metadata(self.precision, self.named_inputs, domain=self.domain)
         return Envelope(node, self.inputs, metadata), columns
@@ -683,7 +683,7 @@ class Envelope:
     def formula(self) -> str:
         """The function as text that `parse` reads back, with the same weights and inputs. A large one is refused.
 
-        Text holds no error budget, actions or pieces' numbers, and a domain only as a comment. `save` keeps those.
+        Text holds no error, actions, pieces' numbers or lone output's name, and a domain only as a comment.
 
         >>> reluc.min_affine([[1, 0], [-2, 0.5]], [0, 3]).formula()
         'min(x0, -2*x0 + 0.5*x1 + 3)'

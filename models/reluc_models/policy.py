@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import torch
 
 UNKNOWN = ""  # The action of a number whose piece a saved table left out.
-MISSING = {UNKNOWN, "None", "nan", "<NA>"}  # How a gap in a user's column prints.
+MISSING = {UNKNOWN, "None", "nan", "<NA>", "NaT"}  # How a gap in a user's column prints.
 
 
 def checked_actions(actions: object, pieces: int) -> tuple[str, ...]:
@@ -32,12 +32,16 @@ def checked_actions(actions: object, pieces: int) -> tuple[str, ...]:
     labels = np.asarray(actions.tolist() if hasattr(actions, "tolist") else actions, object)
     if labels.shape != (pieces,):
         raise Error(f"actions must hold one label for each of the {pieces} pieces; got shape {labels.shape}")
-    names = tuple(map(str, labels))
+    names = tuple(map(_as_text, labels))
     for name in MISSING.intersection(names):
         piece = names.index(name)
         if name == UNKNOWN or not isinstance(labels[piece], str):
             raise Error(f"piece {piece} has no action; got {show(labels[piece])}")
     return names
+
+
+def _as_text(label: object) -> str:
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
 
 
 def action_names(actions: Sequence[str]) -> list[str]:

@@ -51,3 +51,7 @@ def test_only_a_plain_policy_has_action_values():
         reluc.parse("abs(x)").action_values([1])
     with pytest.raises(reluc.Error, match="plain max or min"):
         reluc.max_affine(np.eye(3), groups=[0, 0, 1], actions=[1, 2, 3]).action_values([1, 2, 3])
+
+
+def test_actions_may_be_bytes():
+    assert reluc.max_affine([[1], [2]], actions=np.array([b"go", b"wait"])).action_names == ["go", "wait"]

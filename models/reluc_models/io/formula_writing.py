@@ -43,7 +43,10 @@ def write_formula(program: Program, named_outputs: Names, domain: Box | None) ->
         text = f"{_listed(names)} -> {_listed(list(named_outputs))} = {text}"
     elif found_by_parse != names:
         text = f"{_listed(names)} -> {text}"
-    return f"{text}  # Holds only on the domain {json.dumps(domain.to_json())}" if domain else text
+    if not domain:
+        return text
+    # The line is ended, or the comment would swallow whatever a user joins to the text.
+    return f"{text}  # Holds only on the domain {json.dumps(domain.to_json())}\n"
 
 
 def _require_writable(program: Program) -> None:

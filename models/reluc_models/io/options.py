@@ -38,9 +38,10 @@ class Options:
             raise Error("only a piecewise-affine law has a feasibility output")
 
     def refuse_min_of_one_group(self, groups: Array | None) -> None:
-        """One group is how a min is saved. "min" takes the max within each group, so it would turn that into a max."""
+        """One group already stands for a min. "min" takes the max within each group, so it would make that a max."""
         if self.combine == "min" and groups is not None and groups.size > 1 and len(np.unique(groups)) == 1:
-            raise Error('all its pieces are in one group, so it is already their min; leave combine="min" out')
+            remedy = 'leave combine="min" out' if self.bound is None else "delete the groups to bound it from above"
+            raise Error(f"all its pieces are in one group, so it is already their min; {remedy}")
 
     def bounded(self, f: Envelope) -> Envelope:
         """`f` with the bound as one more piece, numbered after all the others."""

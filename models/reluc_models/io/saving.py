@@ -6,6 +6,7 @@ as another function. `Envelope.save` calls this module, so it cannot import `Env
 
 import tempfile
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,15 @@ from reluc_models.io.words import (
     NPZ_OUTPUTS,
     NUMBER_COLUMN,
     OUTPUT_COLUMN,
+    POSITION_COLUMN,
     SAME_NOTE,
 )
 from reluc_models.ir.plain import NotPlain
+from reluc_models.names import natural_order
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.ragged import runs
-from reluc_runtime.base.types import Array, PathLike
+from reluc_runtime.base.types import Array, Names, PathLike
 
 SUFFIXES = (".json", ".npz", *TABLES)
 MOST_CELL_CHARACTERS = 1 << 17  # What Python's csv module reads.
@@ -48,7 +51,7 @@ def save(f: Stored, path: PathLike) -> None:
         raise no_table_error(path, f"this envelope, which is not a max, a min or a max of mins: {reason}") from None
     with replacing(path) as draft:
         if suffix == ".npz":
-            _write_npz(sheet, draft)
+            _write_npz(sheet, draft, path)
         else:
             _write_table(sheet, draft, path)
 
@@ -65,7 +68,7 @@ def no_table_error(path: PathLike, lost: str) -> Error:
     return Error(f"cannot write {path}: a table of pieces cannot hold {lost}; save it as .json")
 
 
-def _write_npz(sheet: Sheet, draft: Path) -> None:
+def _write_npz(sheet: Sheet, draft: Path, path: PathLike) -> None:
     numeric = {
         "A": sheet.slopes,
         "b": sheet.intercepts,
@@ -81,9 +84,16 @@ def _write_npz(sheet: Sheet, draft: Path) -> None:
         NPZ_OUTPUTS: sheet.output_names,
     }
     arrays = {name: array for name, array in numeric.items() if array is not None}
-    arrays |= {name: np.array(labels, str) for name, labels in text.items() if labels is not None}
+    arrays |= {name: _text_array(labels, path) for name, labels in text.items() if labels is not None}
     with open(draft, "wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _text_array(labels: Collection[str], path: PathLike) -> Array:
+    for label in set(labels):
+        if label.endswith("\0"):  # numpy pads its text with that character.
+            raise no_table_error(path, f"the text {show(label)}")
+    return np.array(labels, str)
 
 
 def _write_table(sheet: Sheet, draft: Path, path: PathLike) -> None:
@@ -96,6 +106,7 @@ def _write_table(sheet: Sheet, draft: Path, path: PathLike) -> None:
         "group": sheet.groups,
         MAX_GROUP_COLUMN: sheet.max_groups,
         NUMBER_COLUMN: sheet.numbers,
+        POSITION_COLUMN: None if _is_in_natural_order(sheet.output_names) else sheet.outputs,
     }
     text = _text_columns(sheet)
     _require_text_kept(text, path)
@@ -115,6 +126,10 @@ def _write_table(sheet: Sheet, draft: Path, path: PathLike) -> None:
     if sheet.output_names and not text:
         message = f"{path} does not keep the output's name {show(sheet.output_names[0])}; a .json or .npz file would"
         warnings.warn(message, stacklevel=4)  # The caller of Envelope.save.
+
+
+def _is_in_natural_order(names: Names) -> bool:
+    return names is None or natural_order(names) == list(names)
 
 
 def _text_columns(sheet: Sheet) -> dict[str, Array]:

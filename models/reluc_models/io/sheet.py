@@ -43,12 +43,14 @@ def sheet_of(f: Stored) -> Sheet:
     notes = [_note(f, output, count) for output, count in enumerate(counts.tolist())]
     if actions is not None and (idle := _idle_actions(f.metadata.actions or (), actions)):
         notes[0]["idle_actions"] = idle
+    # Any other table has its numbers: they survive sorting, and tell a reader that a lone group stands for a min.
+    is_bare = actions is None and not any(notes) and len(counts) == 1 and pieces.signs[0] == sign
     return Sheet(
         slopes=pieces.slopes,
         intercepts=pieces.intercepts,
         groups=_groups(pieces, sign) if sign == MAX else None,
         max_groups=_groups(pieces, sign) if sign == MIN else None,
-        numbers=None if np.array_equal(pieces.numbers, ranks(counts)) else pieces.numbers,
+        numbers=None if is_bare and np.array_equal(pieces.numbers, ranks(counts)) else pieces.numbers,
         actions=actions,
         outputs=pieces.outputs if len(counts) > 1 else None,
         notes=[_note_text(note) for note in notes] if any(notes) else (),

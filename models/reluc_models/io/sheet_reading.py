@@ -46,6 +46,8 @@ def envelope_of(sheet: Sheet, options: Options) -> Envelope:
         options = replace(options, combine=saved_as)
     else:
         raise Error(f'it was saved as a {saved_as}; leave combine="{options.combine}" out')
+    if saved_as and options.bound is not None:
+        _refuse_bound_on_both_kinds(groups, outputs)
 
     f = grouped(options.sign, pieces, groups, outputs, numbers)
     actions = None if sheet.actions is None else _actions(sheet.actions, numbers, notes.idle_actions)
@@ -62,9 +64,24 @@ def _combination(sheet: Sheet, outputs: Array) -> tuple[Array | None, Combine | 
     groups = None if sheet.groups is None else group_indices(sheet.groups, len(outputs))
     if not sheet.notes and sheet.numbers is None and sheet.outputs is None:
         return groups, None
-    if groups is not None and np.unique([outputs, groups], axis=1).shape[1] == outputs.max() + 1:
+    if groups is not None and (_group_counts(groups, outputs) == 1).all():
         return None, "min"  # Each output is one group.
     return groups, "max"
+
+
+def _group_counts(groups: Array, outputs: Array) -> Array:
+    """How many groups each output has."""
+    output_of_group, _ = np.unique([outputs, groups], axis=1)
+    return np.bincount(output_of_group)
+
+
+def _refuse_bound_on_both_kinds(groups: Array | None, outputs: Array) -> None:
+    """An output that is one group is the opposite extreme to the others, so a bound would cut it on the wrong side."""
+    if groups is not None and ((_group_counts(groups, outputs) == 1) & (np.bincount(outputs) > 1)).any():
+        raise Error(
+            "some outputs are maxima and others minima, so bound= could be from below or above; "
+            "leave it out, and use reluc.maximum or reluc.minimum"
+        )
 
 
 def _whole_numbers(values: Array, name: str, count: int, below: int) -> Array:

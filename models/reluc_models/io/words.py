@@ -13,6 +13,7 @@ NPZ_OUTPUTS = "reluc_outputs"
 NUMBER_COLUMN = "reluc_number"
 ACTION_COLUMN = "reluc_action"
 OUTPUT_COLUMN = "reluc_output"
+POSITION_COLUMN = "reluc_output_position"  # Only where the outputs' names are not in natural order.
 MAX_GROUP_COLUMN = "reluc_max_group"  # In place of the groups, for a min of maxima.
 NOTE_COLUMN = "reluc_note"
 SAME_NOTE = "same"  # In a table, an output's first row has its note, and its other rows have this.

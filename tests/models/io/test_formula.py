@@ -81,7 +81,8 @@ def test_a_formula_is_written_as_one_would(text):
 
 
 def test_a_formula_tells_of_its_domain():
-    assert reluc.parse("max(x, -9)").prune((0, 1)).formula() == "max(x)  # Holds only on the domain [[0.0], [1.0]]"
+    assert reluc.parse("max(x, -9)").prune((0, 1)).formula() == "max(x)  # Holds only on the domain [[0.0], [1.0]]\n"
+    assert reluc.parse(reluc.parse("max(x, -9)").prune((0, 1)).formula() + " + 1")([0.5]) == 1.5
 
 
 def test_what_no_formula_holds_is_refused():

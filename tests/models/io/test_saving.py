@@ -46,10 +46,41 @@ def test_other_programs_read_them(tmp_path, rng):
 
 
 @pytest.mark.parametrize("name", ["f.csv", "f.npz"])
-def test_a_saved_min_never_comes_back_as_a_max(tmp_path, name):
+@pytest.mark.parametrize("combine", [None, "min"])
+def test_a_saved_min_is_bounded_from_above(tmp_path, name, combine):
     reluc.parse("min(x, y)").save(tmp_path / name)
-    with pytest.raises(reluc.Error, match="already their min"):
-        reluc.read(tmp_path / name, combine="min")
+    assert reluc.read(tmp_path / name, combine=combine, bound=3)([[1, 2], [5, 4]]).tolist() == [1, 3]
+    with pytest.raises(reluc.Error, match="saved as a min"):
+        reluc.read(tmp_path / name, combine="max")
+
+
+def test_one_group_never_comes_back_as_a_max(tmp_path):
+    (tmp_path / "f.csv").write_text("x,intercept,group\n1,0,a\n2,0,a\n")
+    for bound, remedy in [(None, "leave combine"), (3, "delete the groups")]:
+        with pytest.raises(reluc.Error, match=f"already their min; {remedy}"):
+            reluc.read(tmp_path / "f.csv", combine="min", bound=bound)
+
+
+@pytest.mark.parametrize("formula", ["stack(max(x, 0), min(x, 0))", "stack(min(max(x, 0), 1), max(x, 0))"])
+def test_one_bound_cannot_serve_a_max_and_a_min(tmp_path, formula):
+    reluc.parse(formula).save(tmp_path / "f.csv")
+    with pytest.raises(reluc.Error, match="below or above"):
+        reluc.read(tmp_path / "f.csv", bound=0.5)
+
+
+@pytest.mark.parametrize("names", [None, ["2", "10", "x"], ["y2", "y0", "y1"]])
+def test_shuffled_rows_keep_the_outputs_and_winners(tmp_path, rng, names):
+    tables = rng.normal(size=(3, 4, 3)).repeat(2, axis=1)  # With ties, which the lower number wins.
+    f = reluc.stack([reluc.max_affine(table[:, :2], table[:, 2]) for table in tables]).named(outputs=names)
+    f.save(tmp_path / "f.csv")
+    header, *rows = (tmp_path / "f.csv").read_text().splitlines()
+    (tmp_path / "f.csv").write_text("\n".join([header, *rows[1::2][::-1], *rows[::2]]))
+    g = reluc.read(tmp_path / "f.csv")
+    X = rng.normal(size=(20, 2))
+    values = np.einsum("kmd,nd->nkm", tables[..., :2], X) + tables[..., 2]
+    assert g.named_outputs == f.named_outputs
+    assert_allclose(g(X), values.max(axis=2))
+    assert_array_equal(g.winner(X), values.argmax(axis=2))
 
 
 @pytest.mark.parametrize(
@@ -67,6 +98,7 @@ def test_a_saved_min_never_comes_back_as_a_max(tmp_path, name):
             (reluc.parse("max(x, y)").named([word, "y"]), "f.csv", "input names")
             for word in ("group", "Bias", "intercept", "2024", "", " x", "#x", "=x")
         ],
+        (reluc.max_affine([[1]], actions=["go\0"]), "f.npz", "the text"),
         (reluc.parse("abs(x)"), "f.ONNX", "reluc.export"),
         (reluc.parse("abs(x)"), "f.xlsx", "Excel"),
         (reluc.parse("abs(x)"), "f.json.zip", "does not write"),

@@ -10,7 +10,15 @@ from reluc_models.io.tables.opening import open_table
 from reluc_models.io.tables.roles import GROUP_COLUMN, named_intercept, piece_columns
 from reluc_models.io.tables.text import TextTable
 from reluc_models.io.tables.writing import unguarded
-from reluc_models.io.words import ACTION_COLUMN, MAX_GROUP_COLUMN, NOTE_COLUMN, OUTPUT_COLUMN, SAME_NOTE
+from reluc_models.io.words import (
+    ACTION_COLUMN,
+    MAX_GROUP_COLUMN,
+    NOTE_COLUMN,
+    NUMBER_COLUMN,
+    OUTPUT_COLUMN,
+    POSITION_COLUMN,
+    SAME_NOTE,
+)
 from reluc_models.names import find, natural_order
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.printing import default_names
@@ -21,22 +29,22 @@ def read(path: PathLike, options: Options) -> Envelope:
     """The max of the pieces; with groups, the max over groups of each group's min."""
     table = open_table(path)
     names = table.names or []
-    slopes, intercept, number, label_columns = piece_columns(table)
+    slopes, intercept, count_columns, label_columns = piece_columns(table)
     if named_intercept(names) is None:
         _refuse_cuts(names, options)
 
-    numeric = [*slopes, intercept] if number is None else [*slopes, intercept, number]
-    values, cells = table.read(numeric, list(label_columns.values()))
+    values, cells = table.read([*slopes, intercept, *count_columns.values()], list(label_columns.values()))
+    counts = dict(zip(count_columns, values.T[len(slopes) + 1 :]))
     labels = dict(zip(label_columns, cells))
     if isinstance(table, TextTable):
         labels |= {name: _unguarded(labels[name]) for name in (ACTION_COLUMN, OUTPUT_COLUMN) if name in labels}
-    outputs, output_names = _outputs(labels[OUTPUT_COLUMN]) if OUTPUT_COLUMN in labels else (None, None)
+    outputs, output_names = _outputs(labels.get(OUTPUT_COLUMN), counts.get(POSITION_COLUMN))
     sheet = Sheet(
         slopes=values[:, : len(slopes)],
         intercepts=values[:, len(slopes)],
         groups=_groups(labels[GROUP_COLUMN]) if GROUP_COLUMN in labels else None,
         max_groups=_groups(labels[MAX_GROUP_COLUMN]) if MAX_GROUP_COLUMN in labels else None,
-        numbers=None if number is None else values[:, -1],
+        numbers=counts.get(NUMBER_COLUMN),
         actions=labels.get(ACTION_COLUMN),
         outputs=outputs,
         notes=_notes(labels[NOTE_COLUMN], outputs) if NOTE_COLUMN in labels else (),
@@ -51,11 +59,17 @@ def _unguarded(labels: Array) -> Array:
     return np.array([unguarded(label) for label in spellings], object)[places]
 
 
-def _outputs(labels: Array) -> tuple[Array, Names]:
-    """Each row's output, and their names in the order that they first appear. y0, y1 and so on stand for no names."""
-    names = list(dict.fromkeys(labels))
-    defaults = default_names("y", len(names))
-    is_unnamed = len(names) > 1 and names == defaults
+def _outputs(labels: Array | None, positions: Array | None) -> tuple[Array | None, Names]:
+    """Each row's output, and their names, in an order that sorting the rows cannot change.
+
+    y0, y1 and so on stand for no names.
+    """
+    if labels is None:
+        return None, None
+    names = natural_order(set(labels))
+    if positions is not None:
+        names.sort(key=dict(zip(labels, positions.tolist())).__getitem__)
+    is_unnamed = len(names) > 1 and names == default_names("y", len(names))
     return _positions(labels, names), None if is_unnamed else tuple(names)
 
 
