@@ -20,6 +20,7 @@ FIRST_TRIED = 64
 TRIED_PER_KEPT = 8
 MOST_TRIED = 2000
 SWAPPED_SHARE = 0.3
+CALL_VALUES = BATCH_VALUES // 4  # Of the pieces in one call of the solver, which copies all the kept ones each time.
 MOST_ONE_BY_ONE = 65  # Keeping pieces one at a time takes a round of LPs for each.
 
 
@@ -146,7 +147,7 @@ class Subset:
         width = groups.rows.shape[1]
         points = np.empty((len(pieces), width - 1))
         kept = self.kept.nonzero()[0]
-        for part in batches(len(pieces), BATCH_VALUES // width**2):
+        for part in batches(len(pieces), CALL_VALUES // width):
             asked = pieces[part]
             leads = groups.leads(asked, rivals=kept)
             self.most_lead[asked] = certify(groups, asked, leads).most_lead
