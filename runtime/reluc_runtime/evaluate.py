@@ -231,7 +231,7 @@ class Runner:
 
     def positions(self, X: object, output: object) -> Array:
         """The position of the output that each point chose: (n,), or () for a single point."""
-        points = X if is_tensor(X) else by_name(X, self.names, self.inputs)
+        points = self._unlabelled(X)
         shape = tuple(points.shape if is_tensor(points) else real(points, "points").shape)
         if is_single(shape, self.inputs):
             return self._chooser.positions(output, 1, X).reshape(())
@@ -242,33 +242,34 @@ class Runner:
 
     def _run(self, X: object, want: Want) -> "Array | torch.Tensor":
         if type(X) is not np.ndarray or X.dtype.names:
-            if not is_tensor(X):
-                X = by_name(X, self.names, self.inputs)
+            X = self._unlabelled(X)
             if is_tensor(X):
                 return self._on_tensors.run(X, want)
-        points, single = as_points(X, self.inputs)
-        if self.domain is not None:
-            self.domain.require(points)
-        evaluator = self.evaluator(points.dtype)
-        results = evaluator.run(np.ascontiguousarray(points, evaluator.dtype), want)
-        return as_result(results, single)
+        evaluator, points, single = self._checked(X)
+        return as_result(evaluator.run(points, want), single)
 
     def _run_chosen(self, given: object, want: Want, output: object) -> "Array | torch.Tensor":
         X = given
         if type(X) is not np.ndarray or X.dtype.names:
-            if not is_tensor(X):
-                X = by_name(X, self.names, self.inputs)
+            X = self._unlabelled(X)
             if is_tensor(X):
                 return self._on_tensors.run_chosen(X, want, lambda count: self._chooser.positions(output, count))
-        points, single = as_points(X, self.inputs)
-        if self.domain is not None:
-            self.domain.require(points)
-        evaluator = self.evaluator(points.dtype)
-        points = np.ascontiguousarray(points, evaluator.dtype)
+        evaluator, points, single = self._checked(X)
         if single and isinstance(output, ONE_ENTRY):
             return evaluator.one_output.run_one(points[0], want, self._chooser.position(output))
         results = evaluator.one_output.run(points, want, self._chooser.positions(output, len(points), given))
         return results[0] if single else results
+
+    def _unlabelled(self, X: object) -> object:
+        return X if is_tensor(X) else by_name(X, self.names, self.inputs)
+
+    def _checked(self, X: object) -> tuple[Evaluator, Array, bool]:
+        """The evaluator for these points, the points as it takes them, and whether a single one was given."""
+        points, single = as_points(X, self.inputs)
+        if self.domain is not None:
+            self.domain.require(points)
+        evaluator = self.evaluator(points.dtype)
+        return evaluator, np.ascontiguousarray(points, evaluator.dtype), single
 
     @functools.cached_property
     def _chooser(self) -> Chooser:

@@ -21,13 +21,14 @@ DEFAULT_NAME = re.compile(r"(?a)y\d+")
 
 
 class OutputColumn:
-    """The column `heading` of a table, whose cells are among the names `outputs`."""
+    """The column `heading` of a table, whose cells are among the names `outputs`: all, or those selected."""
 
-    def __init__(self, table: Table, heading: str, outputs: Sequence[str]) -> None:
+    def __init__(self, table: Table, heading: str, outputs: Sequence[str], are_selected: bool) -> None:
         self.position = _position(table, heading)
         self._path = table.path
         self._heading = show(table.names[self.position]) if table.names else self.position + 1
         self._outputs = outputs
+        self._noun = "selected output" if are_selected else "output"
         self._name_of = {name: name for name in outputs}  # It also keeps the other spellings that have come.
         self._by_number = _by_number(outputs)
 
@@ -55,7 +56,7 @@ class OutputColumn:
     def _in_any_case(self, cell: str) -> str:
         position = find(self._outputs, cell)
         if position is None:
-            raise Error(f"no output is named {show(cell)}; the outputs are {show(list(self._outputs))}")
+            raise Error(f"no {self._noun} is named {show(cell)}; the {self._noun}s are {show(list(self._outputs))}")
         return self._outputs[position]
 
 

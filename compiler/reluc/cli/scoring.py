@@ -46,14 +46,18 @@ def score(
     if f.actions and (extras.action or extras.winner) and not extras.takes_text:
         raise Error("a .npy array holds only numbers, and a policy's actions are text; write .csv or .parquet")
     table = open_table(path, one_column=f.inputs == 1 and output_column is None)
-    outputs = _chosen_outputs(f, select)
-    naming = None if output_column is None else OutputColumn(table, output_column, list(outputs.values()))
-    text = None if naming is None else naming.position
-    columns = _input_columns(table, f.inputs, f.named_inputs, text)
-    values_per_point = (f.size if naming is None else 1) * (f.inputs if extras.gradient else 1)
-    if naming is not None:
-        outputs = dict(enumerate(default_names("y", 1)))
-    for points, labels, row_number in table.blocks(columns, text, finite=False):
+    outputs = _selected_outputs(f, select)
+    naming = None
+    label_column = None
+    outputs_per_point = f.size
+    if output_column is not None:
+        naming = OutputColumn(table, output_column, list(outputs.values()), are_selected=bool(select))
+        label_column = naming.position
+        outputs_per_point = 1
+        outputs = {0: "y"}
+    columns = _input_columns(table, f.inputs, f.named_inputs, label_column)
+    values_per_point = outputs_per_point * (f.inputs if extras.gradient else 1)
+    for points, labels, row_number in table.blocks(columns, label_column, finite=False):
         chosen = None if naming is None or labels is None else naming.names(labels, row_number)
         for rows in batches(len(points), BLOCK_VALUES // values_per_point):
             try:
@@ -67,7 +71,10 @@ def score(
 
 
 def _input_columns(table: Table, inputs: int, names: Sequence[str] | None, taken: int | None) -> list[int]:
-    """The table's column for each input: by name where both sides have names, else by position. None is `taken`."""
+    """The table's column for each input: by name where both sides have names, else by position.
+
+    The column `taken` names the outputs, so it serves no input.
+    """
     if not table.names:
         _refuse_names_in_title(table, names or [])
         return _columns_by_position(table, inputs, taken)
@@ -112,7 +119,7 @@ def _columns_by_position(table: Table, inputs: int, taken: int | None) -> list[i
     return columns
 
 
-def _chosen_outputs(f: Function, select: list[str] | None) -> dict[int, str]:
+def _selected_outputs(f: Function, select: list[str] | None) -> dict[int, str]:
     """The name of each output to give, by its position."""
     names = list(f.named_outputs or default_names("y", f.size))
     return {output: names[output] for output in positions(names, select) or range(f.size)}

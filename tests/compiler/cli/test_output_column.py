@@ -30,7 +30,8 @@ def test_each_row_gets_the_output_that_it_names(cli, nodes):
         out = run(cli, table, "--winner", "--gradient", model=model)
         assert out == "y,winner,gradient_x,gradient_y\n3,0,1,0\n2,1,0,2\n10,2,0,2\n"
         assert run(cli, table, "--select", "7,2,1", model=model) == "y\n3\n2\n10\n"
-        assert "row 4, column 'Node': no output is named '007'" in run(cli, table, "--select", "1,2", model=model)
+        refusal = run(cli, table, "--select", "1,2", model=model)
+        assert "row 4, column 'Node': no selected output is named '007'" in refusal
     assert run(cli, "x;y;node\n3,5;1;2,0\n") == "y\n2\n"
 
 
