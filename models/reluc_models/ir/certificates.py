@@ -70,6 +70,7 @@ def _check(pieces: Array, rivals: Array, weights: Array, spreads: Array, box: Bo
     lost = roundings * STORING * sizes_about_centre(mixed(abs(differences)))
     most_lead = _largest(excess, box, margin=lost, open_margin=-slack)
     is_beaten = _largest(excess, box, margin=-slack, open_margin=-slack) <= 0
+    is_beaten &= np.isfinite(slack).all(axis=1)  # An overflow excuses nothing.
     return Certificates(is_beaten, np.where(np.isnan(most_lead), np.inf, most_lead))
 
 

@@ -4,7 +4,7 @@ Which piece of a group is highest does not change if one affine function is subt
 divided by one unit, or if an input is shifted or stretched. So an LP's tolerances mean the same for every model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from reluc_runtime.base.ragged import offsets_of, owners, ranks
 from reluc_runtime.base.types import Array
 
 MOST_SAMPLED = 65  # The pieces of a group from which its typical slopes are taken.
-WIDEST = 1e100  # A side further out would overflow the solver.
+HUGE = 1e100  # Sides and pieces are cut off here, lest the solver overflow. A certificate uses the true ones.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +33,14 @@ class Frames:
     hi: Array
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(rows: Array, offsets: Array, box: Box) -> "Frames":
         """For pieces over (1, x), in groups."""
         sampled, sample_offsets = _evenly_sampled(offsets)
         # This comes first, as a difference of close numbers is exact, and any later step would round them.
         rows = rows - _quantiles(rows[sampled], sample_offsets, 0.5)[owners(offsets)]
-        return _on_simplex(rows, offsets, box) if box.simplex else _on_box(rows, offsets, box)
+        frames = _on_simplex(rows, offsets, box) if box.simplex else _on_box(rows, offsets, box)
+        return replace(frames, slopes=_cut_off(frames.slopes), bias=_cut_off(frames.bias))
 
     @property
     def unit(self) -> Array:
@@ -61,6 +63,10 @@ class Frames:
         return self.bias[pieces] + np.einsum("nd,nd->n", self.slopes[pieces], z)
 
 
+def _cut_off(values: Array) -> Array:
+    return np.where(np.isnan(values), 0.0, values).clip(-HUGE, HUGE)
+
+
 def _on_simplex(rows: Array, offsets: Array, box: Box) -> Frames:
     group = owners(offsets)
     slopes = rows[:, 1:-1] - rows[:, -1:]
@@ -72,7 +78,6 @@ def _on_simplex(rows: Array, offsets: Array, box: Box) -> Frames:
     return Frames(box, slopes / unit[group, None], bias / unit[group], spreads, scales=ones, lo=0 * ones, hi=ones)
 
 
-@np.errstate(over="ignore")
 def _on_box(rows: Array, offsets: Array, box: Box) -> Frames:
     """The centre is the box's point nearest to 0, where the pieces' values are least rounded."""
     group = owners(offsets)
@@ -88,9 +93,9 @@ def _on_box(rows: Array, offsets: Array, box: Box) -> Frames:
     unit = np.minimum(np.where(gap > 0, gap, np.inf), np.where(rise > 0, rise, np.inf))
     unit[np.isinf(unit)] = 1.0
 
-    scales = unit[:, None] / np.where(matters, spreads, unit[:, None])
-    lo = np.where(np.isinf(box.lo), -FAR, (box.lo - box.nearest) / scales).clip(min=-WIDEST)
-    hi = np.where(np.isinf(box.hi), FAR, (box.hi - box.nearest) / scales).clip(max=WIDEST)
+    scales = (unit[:, None] / np.where(matters, spreads, unit[:, None])).clip(1 / HUGE**3, HUGE**3)
+    lo = np.where(np.isinf(box.lo), -FAR, (box.lo - box.nearest) / scales).clip(min=-HUGE)
+    hi = np.where(np.isinf(box.hi), FAR, (box.hi - box.nearest) / scales).clip(max=HUGE)
     slopes = slopes / np.where(matters, spreads, 1)[group]
     return Frames(box, slopes, bias / unit[group], np.column_stack([unit, spreads]), scales, lo * matters, hi * matters)
 

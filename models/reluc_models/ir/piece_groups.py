@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_models.ir.frames import Frames
-from reluc_models.ir.piece_tree import piece_tree, tree_order
+from reluc_models.ir.piece_tree import piece_tree
 from reluc_models.ir.program import Program
 from reluc_models.lp.problems import FAR, NO_TREE, RowRange, RowTree, maximise
 from reluc_runtime.base.box import Box
@@ -73,7 +73,7 @@ class _Table(NamedTuple):
     @staticmethod
     def of(frames: Frames, offsets: Array) -> "_Table":
         has_tree = _is_worth_a_tree(frames, offsets)
-        pieces = tree_order(frames, owners(offsets)) if has_tree else np.arange(offsets[-1])
+        pieces, tree = piece_tree(frames, offsets) if has_tree else (np.arange(offsets[-1]), NO_TREE)
         slopes = frames.slopes[pieces]
         bias = frames.bias[pieces]
         lengths = 1 + abs(slopes).sum(axis=1)
@@ -85,7 +85,7 @@ class _Table(NamedTuple):
         return _Table(
             pieces=pieces,
             row_of=pieces.argsort(),
-            tree=piece_tree(frames, pieces) if has_tree else NO_TREE,
+            tree=tree,
             G=np.vstack([piece_rows, np.append(np.ones(slopes.shape[1]), 0.0)]),
             h=np.append(-bias / lengths, 1.0),
             lengths=np.append(lengths, 1.0),

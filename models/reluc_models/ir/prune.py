@@ -56,6 +56,7 @@ def _without_idle_inputs(groups: PieceGroups) -> PieceGroups:
     return replace(groups, rows=groups.rows.compress(np.append(True, stays), axis=1), box=box)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _can_win(groups: PieceGroups) -> Array:
     """Which pieces to keep. Each LP is against the pieces known to win, which are usually far fewer than all.
 

@@ -34,8 +34,8 @@ class Solutions(NamedTuple):
 class RowTree(NamedTuple):
     """A full binary tree over the first rows. Node i has the rows `starts[i]:stops[i]`, and children 2i + 1 and 2i + 2.
 
-    With u = z - anchors[i], none of its rows is violated by more than `peaks[i] + sum(max(least[i] * u, most[i] * u))`,
-    nor at all if that is negative. A leaf has at most LONG_RANGE rows.
+    With u = turn @ z - anchors[i], none of its rows is violated by more than
+    `peaks[i] + sum(max(least[i] * u, most[i] * u))`, nor at all if that is negative. A leaf has at most LONG_RANGE rows.
     """
 
     starts: Int64Vector
@@ -44,6 +44,7 @@ class RowTree(NamedTuple):
     peaks: Float64Vector
     least: Float64Matrix
     most: Float64Matrix
+    turn: Float64Matrix
 
     def of_rows(self, rows: Array) -> "RowTree":
         """The tree for a table that has only these of the rows, which are sorted."""
@@ -57,6 +58,7 @@ NO_TREE = RowTree(
     peaks=np.zeros(0),
     least=np.zeros((0, 0)),
     most=np.zeros((0, 0)),
+    turn=np.zeros((0, 0)),
 )
 
 

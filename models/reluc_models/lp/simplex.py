@@ -98,6 +98,7 @@ def solve(
         limits=np.empty(room),
         excesses=np.empty(STRETCH),
         stack=np.empty(DEEPEST, np.int64),
+        turned=np.empty(n),
     )
     scratch = _Scratch(basis, exchange, working, normal=np.empty(n))
     while not is_cancelled[0]:

@@ -28,6 +28,7 @@ class WorkingSet(NamedTuple):
     limits: Array
     excesses: Array  # Memory for a stretch of rows.
     stack: Array  # Memory for the nodes that a search has yet to visit.
+    turned: Array  # Memory for the vertex on a tree's axes.
 
 
 class Violation(NamedTuple):
@@ -109,6 +110,8 @@ def _descend(
     problem: Problem, tree: RowTree, working: WorkingSet, start: int, stop: int, z: Array, noise: float
 ) -> tuple[int, float]:
     """As `_worst_of_stretch`, but of the first leaf that has a violated row. The more promising child goes first."""
+    for k in range(len(z)):
+        working.turned[k] = dot(tree.turn[k], z)
     stack = working.stack
     stack[0] = 0
     waiting = 1
@@ -122,8 +125,8 @@ def _descend(
             first = max(start, tree.starts[node])
             row, excess = _worst_of_stretch(problem, first, min(stop, tree.stops[node]), z, noise, working.excesses)
         else:
-            left = _most_excess(tree, child, start, stop, z)
-            right = _most_excess(tree, child + 1, start, stop, z)
+            left = _most_excess(tree, child, start, stop, working.turned)
+            right = _most_excess(tree, child + 1, start, stop, working.turned)
             if min(left, right) > noise:
                 stack[waiting] = child + (right <= left)
                 waiting += 1
@@ -134,13 +137,13 @@ def _descend(
 
 
 @inline
-def _most_excess(tree: RowTree, node: int, start: int, stop: int, z: Array) -> float:
+def _most_excess(tree: RowTree, node: int, start: int, stop: int, turned: Array) -> float:
     """The tree's bound for a node, or -inf if it has none of the rows `start:stop`."""
     if max(start, tree.starts[node]) >= min(stop, tree.stops[node]):
         return -np.inf
     total = tree.peaks[node]
-    for k in range(len(z)):
-        distance = z[k] - tree.anchors[node, k]
+    for k in range(len(turned)):
+        distance = turned[k] - tree.anchors[node, k]
         total += max(tree.least[node, k] * distance, tree.most[node, k] * distance)
     return total
 

@@ -152,3 +152,17 @@ def test_the_certified_lead_is_tight_at_any_offset(domain, offset):
     groups = piece_groups.PieceGroups.of(f.program, Box.of(domain and (-1e9, 1e9), 1))
     flat = (groups.rows[:, 1] == 0).nonzero()[0]
     assert 0.25 <= certify(groups, flat, groups.leads(flat, np.arange(3))).most_lead[0] <= 0.25 + 1e-13
+
+
+@pytest.mark.parametrize(
+    ("formula", "domain", "point"),
+    [
+        ("max(x, -x, 1e-300*y)", (-1e300, 1e300), [0, 1e300]),
+        ("max(1e308*x, -1e308*x, -1e308, 1e308)", None, [0]),
+        ("max(1e-310*x, -1e-310*x, -1)", None, [-1e300]),
+        ("max(1e-200*x, -1e-200*x, -1e200, 1)", None, [0]),
+    ],
+)
+def test_weights_at_the_ends_of_float64_cost_no_winner(formula, domain, point):
+    f = reluc.parse(formula)
+    assert f.prune(domain)(point) == f(point)
