@@ -17,7 +17,7 @@ from reluc.checks.rounding import Direct, Roundoff, WithRelus, follow
 from reluc.lower.schedule import schedule
 from reluc.source import Source
 from reluc_models.ir.analysis import count_pieces
-from reluc_models.ir.certificates import ROUNDING
+from reluc_models.ir.certificates import most_loss
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array, Precision
 
@@ -69,7 +69,7 @@ def _of_preparation(source: Source, box: Box) -> Array:
     f = source.envelope
     float64 = Roundoff.worst_case("float64")
     is_pruned = source.program is not f.program and count_pieces(source.program) < f.pieces
-    slack = 2 * ROUNDING if is_pruned else 0.0
+    slack = most_loss(f.inputs) if is_pruned else 0.0
     roundoff = float64._replace(of_sum=lambda terms: float64.of_sum(terms) + slack)
     return follow(Direct, f.program, box.lo[None], box.hi[None], roundoff).direct[0]
 

@@ -18,7 +18,6 @@ from reluc_runtime.base.types import Array
 
 STORING = 2.0**-53  # What a weight may have lost when it was stored, as a share of it.
 SOLVING = 2.0**-48  # What the LP's mixture may miss by, as a share of how far the pieces differ.
-ROUNDING = 2 * (STORING + SOLVING)  # A beaten piece leads by at most this share of its and its rivals' magnitude.
 
 
 class Certificates(NamedTuple):
@@ -26,6 +25,16 @@ class Certificates(NamedTuple):
 
     is_beaten: Array  # Whether it is nowhere above its rivals, but for rounding.
     most_lead: Array  # It is nowhere further above them than this, which may be infinite.
+
+
+def most_loss(inputs: int) -> float:
+    """How far a beaten piece may still lead, as a share of the largest magnitude of it or a rival."""
+    return 2 * (SOLVING + STORING * float(1 + _roundings(inputs + 1, inputs)))
+
+
+def _roundings(rivals: Array | int, inputs: int) -> Array:
+    """How often checking a certificate rounds: for each term of its three sums, and in a few other steps."""
+    return np.asarray(rivals + 2 * inputs + 5)
 
 
 def certify(groups: PieceGroups, asked: Array, leads: Leads) -> Certificates:
@@ -65,8 +74,7 @@ def _check(pieces: Array, rivals: Array, weights: Array, spreads: Array, box: Bo
     magnitudes = sizes_about_centre(abs(pieces) + mixed(abs(rivals)))
     slack = STORING * magnitudes + SOLVING * np.minimum(magnitudes, spreads + mixed(abs(centred)))
 
-    # What the lines above may have lost: a rounding for each term of a sum, and a few for the other steps.
-    roundings = (weights > 0).sum(axis=1, keepdims=True) + pieces.shape[1] + 4
+    roundings = _roundings((weights > 0).sum(axis=1, keepdims=True), len(box.lo))
     lost = roundings * STORING * sizes_about_centre(mixed(abs(differences)))
     most_lead = _largest(excess, box, margin=lost, open_margin=-slack)
     is_beaten = _largest(excess, box, margin=-slack, open_margin=-slack) <= 0

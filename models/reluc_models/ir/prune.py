@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from reluc_models.ir.analysis import intervals
-from reluc_models.ir.certificates import ROUNDING, certify
+from reluc_models.ir.certificates import certify, most_loss
 from reluc_models.ir.first_winners import first_winners, sample
 from reluc_models.ir.piece_groups import BATCH_VALUES, Leads, PieceGroups
 from reluc_models.ir.program import Program
@@ -36,14 +36,14 @@ def prune(program: Program, box: Box) -> tuple[Program, Box]:
     return smaller.without(dropped), replace(box, strict=box.strict or only_on_simplex)
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(over="ignore", invalid="ignore")
 def _outranked(program: Program, box: Box) -> Array:
     """The links from members of a max whose upper bound is below another member's lower bound."""
     lo, hi = intervals(program, box)
     links = program.links
     floor = lo[links.target]
     top = hi[links.source]
-    return program.is_hard_max[links.target] & (top < floor - ROUNDING * (abs(top) + abs(floor)))
+    return program.is_hard_max[links.target] & (top < floor - most_loss(program.inputs) * (abs(top) + abs(floor)))
 
 
 def _without_idle_inputs(groups: PieceGroups) -> PieceGroups:
