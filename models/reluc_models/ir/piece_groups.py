@@ -16,8 +16,7 @@ from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.best_pieces import best_pieces
 
 LARGE_GROUP = 128  # Such a group is worth a call of the kernel. Smaller ones are handled together.
-HUGE_GROUP = 2048  # Such a group is worth a tree, if it has at most so many variables:
-TREE_VARIABLES = 4
+TREE_SIZES = {1: 2048, 2: 2048, 3: 12_000, 4: 12_000}  # In so many variables, a group of this size is worth a tree.
 NEARBY = 96  # An LP first tries so many rivals on each side of its piece, in the tree's order.
 BATCH_VALUES = 1 << 22
 CALL_WORK = 1 << 30  # The multiply-adds in one call of the kernel, during which Ctrl-C has to wait.
@@ -102,7 +101,7 @@ def _nearby_first(before: tuple[Array, Array], after: tuple[Array, Array]) -> li
 
 
 def _is_worth_a_tree(frames: Frames, offsets: Array) -> bool:
-    return 0 < frames.slopes.shape[1] <= TREE_VARIABLES and bool(np.diff(offsets).max() >= HUGE_GROUP)
+    return bool(np.diff(offsets).max(initial=0) >= TREE_SIZES.get(frames.slopes.shape[1], np.inf))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +185,7 @@ class PieceGroups:
         return winners
 
     def leads(self, asked: Array, rivals: Array, stops_at_loss: bool = False) -> Leads:
-        """How far each asked piece can lead the other `rivals` of its group. They are sorted, and no group lacks one.
+        """How far each asked piece can lead the other `rivals` of its group. Without one, its lead means nothing.
 
         For each piece this is an LP over the point z and a height t:
 

@@ -20,6 +20,7 @@ from reluc_runtime.base.types import Array
 
 LEAST_ROUND = 256
 ROUND_GROWTH = 3
+TIE = 1e-12  # A lead below this, in its group's unit, may be the LP's rounding.
 STEP_SHARE = 0.25  # How much of its lead a piece may lose on the step off its vertex.
 
 
@@ -110,6 +111,11 @@ def _ask(groups: PieceGroups, asked: Array, rivals: Array) -> tuple[Leads, Array
         is_beaten[again] = certify(groups, asked[again], thorough).is_beaten
         for field, better in zip(leads, thorough):
             field[again] = better
+    # Where many rivals tie, an ill-conditioned basis can spoil the weights. Those that it did use may do without it.
+    again = ~is_beaten & (leads.lead <= TIE * groups.frames.unit[groups.group[asked]])
+    if again.any():
+        used = np.intersect1d(leads.rivals[again][leads.weights[again] > 0], rivals)
+        is_beaten[again] = certify(groups, asked[again], groups.leads(asked[again], used)).is_beaten
     return leads, is_beaten
 
 

@@ -35,7 +35,8 @@ class RowTree(NamedTuple):
     """A full binary tree over the first rows. Node i has the rows `starts[i]:stops[i]`, and children 2i + 1 and 2i + 2.
 
     With u = turn @ z - anchors[i], none of its rows is violated by more than
-    `peaks[i] + sum(max(least[i] * u, most[i] * u))`, nor at all if that is negative. A leaf has at most LONG_RANGE rows.
+    `peaks[i] + sum(max(least[i] * u, most[i] * u))`, nor at all if that is negative.
+    A leaf has at most LONG_RANGE rows.
     """
 
     starts: Int64Vector

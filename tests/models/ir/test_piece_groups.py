@@ -7,8 +7,13 @@ from scipy.optimize import linprog
 
 import reluc
 from reluc_models.ir.certificates import certify
-from reluc_models.ir.piece_groups import PieceGroups
+from reluc_models.ir.piece_groups import TREE_SIZES, PieceGroups
 from reluc_runtime.base.box import Box
+
+
+@pytest.fixture(autouse=True)
+def _trees_for_smaller_groups(monkeypatch):
+    monkeypatch.setitem(TREE_SIZES, 3, 2048)
 
 
 def _tangents(points):

@@ -99,7 +99,7 @@ def test_what_is_built_from_a_pruned_envelope_keeps_its_domain():
 
 
 def test_real_files(corpus, rng):
-    for name, most in [("gouldian4_momdp", 1400), ("dialog_18998", 10_600)]:
+    for name, most in [("gouldian4_momdp", 1379), ("dialog_18998", 10_600)]:
         f = reluc.read(corpus / "sarsop" / f"{name}.policy")["0"]
         pruned, B = f.prune("simplex"), rng.dirichlet(np.full(f.inputs, 0.3), 5000)
         assert pruned.pieces <= most
