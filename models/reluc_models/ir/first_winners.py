@@ -9,6 +9,8 @@ from reluc_models.lp.problems import MANY_VARIABLES
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 
+SEED = 0x9E3779B9  # Not a usual one, so that the points are independent of a user's own random pieces.
+
 # Distances and heights are in a group's own coordinates.
 SAMPLED_REACH = 3.0  # How far out the samples may lie, at the least.
 UPHILL_REACH = 30.0  # How far up its own slope a piece starts to climb.
@@ -48,7 +50,7 @@ def first_winners(groups: PieceGroups, samples: Samples) -> Array:
 
 
 def _random_points(groups: PieceGroups) -> Array:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     if groups.box.simplex:
         return rng.dirichlet(np.full(len(groups.box.lo), 0.5), len(groups))[:, :-1]
     frames = groups.frames
