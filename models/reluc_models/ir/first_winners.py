@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_models.ir.piece_groups import BATCH_VALUES, PieceGroups
-from reluc_models.lp.problems import MANY_VARIABLES
+from reluc_models.lp.terms import MANY_VARIABLES
 from reluc_runtime.base.ragged import batches
 from reluc_runtime.base.types import Array
 

@@ -9,7 +9,8 @@ import numpy as np
 from reluc_models.ir.frames import Frames
 from reluc_models.ir.piece_tree import piece_tree
 from reluc_models.ir.program import Program
-from reluc_models.lp.problems import FAR, NO_TREE, RowRange, RowTree, maximise
+from reluc_models.lp.problems import FAR, RowRange, maximise
+from reluc_models.lp.terms import NO_TREE, RowTree
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.ragged import batches, ceil_log2, owners, padded, runs
 from reluc_runtime.base.types import Array

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_models.ir.frames import Frames
-from reluc_models.lp.problems import RowTree, maximise
+from reluc_models.lp.problems import maximise
+from reluc_models.lp.terms import RowTree
 from reluc_runtime.base.ragged import ceil_log2, owners
 from reluc_runtime.base.types import Array
 

@@ -13,7 +13,7 @@ from reluc_models.ir.certificates import certify, most_loss
 from reluc_models.ir.first_winners import first_winners, sample
 from reluc_models.ir.piece_groups import BATCH_VALUES, Leads, PieceGroups
 from reluc_models.ir.program import Program
-from reluc_models.lp.problems import MANY_VARIABLES
+from reluc_models.lp.terms import MANY_VARIABLES
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.progress import reached, working
 from reluc_runtime.base.types import Array

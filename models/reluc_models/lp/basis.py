@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_models.lp.parts import NONE, SIDE, Problem, dot, step
-from reluc_models.lp.problems import MANY_VARIABLES
+from reluc_models.lp.terms import MANY_VARIABLES
 from reluc_runtime.base.types import Array
 
 LEAST_PIVOT = 1e-11  # As a share of the largest weight. A smaller one may be only rounding.

@@ -6,12 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from reluc_models.lp.terms import NO_TREE, RowTree
 from reluc_runtime.base.types import Array
-from reluc_runtime.cpu.jit import Float64Matrix, Float64Vector, Function, Int64Vector, compiled, share
+from reluc_runtime.cpu.jit import Function, compiled, share
 
 FAR = 1e6  # Stands for an open side, in units of the problem's own scale.
-MANY_VARIABLES = 16  # With so many, a variable that does not matter may stay at 0. With fewer, points are vertices.
-LONG_RANGE = 256  # So many rows are read sooner than they are looked up in a tree.
 # Work is a rough count of multiply-adds.
 STEP_WORK = 200  # Of a step, for each variable, besides its rows.
 THREAD_WORK = 1e5  # Less is not worth waking a thread for.
@@ -29,38 +28,6 @@ class Solutions(NamedTuple):
     points: Array
     rows: Array  # The n rows that hold the point where it is. -1 is a side of the box.
     multipliers: Array  # Of those rows.
-
-
-class RowTree(NamedTuple):
-    """A full binary tree over the first rows. Node i has the rows `starts[i]:stops[i]`, and children 2i + 1 and 2i + 2.
-
-    With u = turn @ z - anchors[i], none of its rows is violated by more than
-    `peaks[i] + sum(max(least[i] * u, most[i] * u))`, nor at all if that is negative.
-    A leaf has at most LONG_RANGE rows.
-    """
-
-    starts: Int64Vector
-    stops: Int64Vector
-    anchors: Float64Matrix
-    peaks: Float64Vector
-    least: Float64Matrix
-    most: Float64Matrix
-    turn: Float64Matrix
-
-    def of_rows(self, rows: Array) -> "RowTree":
-        """The tree for a table that has only these of the rows, which are sorted."""
-        return self._replace(starts=rows.searchsorted(self.starts), stops=rows.searchsorted(self.stops))
-
-
-NO_TREE = RowTree(
-    starts=np.zeros(0, np.int64),
-    stops=np.zeros(0, np.int64),
-    anchors=np.zeros((0, 0)),
-    peaks=np.zeros(0),
-    least=np.zeros((0, 0)),
-    most=np.zeros((0, 0)),
-    turn=np.zeros((0, 0)),
-)
 
 
 def maximise(

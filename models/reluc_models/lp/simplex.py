@@ -31,7 +31,7 @@ from reluc_models.lp.basis import (
     start_at_corner,
 )
 from reluc_models.lp.parts import NONE, Problem, dot
-from reluc_models.lp.problems import RowTree
+from reluc_models.lp.terms import RowTree
 from reluc_models.lp.violations import DEEPEST, ROOM, STRETCH, WorkingSet, fetch, is_found, most_violated, search
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.jit import (

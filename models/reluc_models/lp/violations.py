@@ -10,7 +10,7 @@ import numpy as np
 
 from reluc_models.lp.basis import Basis, Entering
 from reluc_models.lp.parts import NONE, SIDE, Problem, dot, step
-from reluc_models.lp.problems import LONG_RANGE, RowTree
+from reluc_models.lp.terms import LONG_RANGE, RowTree
 from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.simd import inline
 
