@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reluc_runtime.base.types import Array
 from reluc_runtime.cpu.jit import Float64Matrix, Float64Vector, Int64Vector
 
 MANY_VARIABLES = 16  # With so many, a variable that does not matter may stay at 0. With fewer, points are vertices.
