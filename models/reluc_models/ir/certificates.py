@@ -37,6 +37,7 @@ def _roundings(rivals: Array | int, inputs: int) -> Array:
     return np.asarray(rivals + 2 * inputs + 5)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def certify(groups: PieceGroups, asked: Array, leads: Leads) -> Certificates:
     """Towards an open side, a slope that is only rounding counts as none."""
     weights = np.where((leads.rivals != NO_PIECE) & (leads.weights > SOLVING), leads.weights, 0.0)
@@ -57,7 +58,6 @@ def certify(groups: PieceGroups, asked: Array, leads: Leads) -> Certificates:
     return found
 
 
-@np.errstate(invalid="ignore", over="ignore")
 def _check(pieces: Array, rivals: Array, weights: Array, spreads: Array, box: Box) -> Certificates:
     """`rivals[i]` are the rows that `weights[i]` mix for `pieces[i]`."""
     weights = weights / weights.sum(axis=1, keepdims=True)

@@ -113,6 +113,7 @@ class PieceGroups:
     offsets: Array
     places: Array  # The position of each piece's link in the program.
     box: Box
+    is_coarse: bool = False  # Of its frames.
 
     @staticmethod
     def of(program: Program, box: Box) -> "PieceGroups":
@@ -135,7 +136,7 @@ class PieceGroups:
     @functools.cached_property
     def frames(self) -> Frames:
         """The pieces as the LPs see them."""
-        return Frames.of(self.rows, self.offsets, self.box)
+        return Frames.of(self.rows, self.offsets, self.box, self.is_coarse)
 
     @functools.cached_property
     def _table(self) -> _Table:
@@ -185,6 +186,7 @@ class PieceGroups:
                 winners[asked] = pieces[values.argmax(axis=0), np.arange(len(asked))]
         return winners
 
+    @np.errstate(over="ignore")
     def leads(self, asked: Array, rivals: Array, stops_at_loss: bool = False) -> Leads:
         """How far each asked piece can lead the other `rivals` of its group. Without one, its lead means nothing.
 

@@ -31,7 +31,7 @@ def prune(program: Program, box: Box) -> tuple[Program, Box]:
         groups = PieceGroups.of(smaller, box)
         dropped = np.zeros(len(smaller.links), bool)
         if len(groups):
-            dropped[groups.places] = ~_can_win(_without_idle_inputs(groups))
+            dropped[groups.places] = ~_to_keep(_without_idle_inputs(groups))
     # Without intercepts, what loses on the simplex loses on its whole cone, and so on the box that stands for it.
     only_on_simplex = box.simplex and bool(program.bias.any())
     return smaller.without(dropped), replace(box, strict=box.strict or only_on_simplex)
@@ -55,6 +55,19 @@ def _without_idle_inputs(groups: PieceGroups) -> PieceGroups:
         return groups
     box = replace(groups.box, lo=groups.box.lo[stays], hi=groups.box.hi[stays])
     return replace(groups, rows=groups.rows.compress(np.append(True, stays), axis=1), box=box)
+
+
+def _to_keep(groups: PieceGroups) -> Array:
+    """Where most pieces nearly coincide, the rest are out of scale with the frames, and coarse ones may do better.
+
+    Each group takes one answer or the other. To apply both would add up their roundings.
+    """
+    kept = _can_win(groups)
+    if not groups.frames.is_outsized[kept].any():
+        return kept
+    coarsely_kept = _can_win(replace(groups, is_coarse=True))
+    is_better = np.bincount(groups.group, coarsely_kept) < np.bincount(groups.group, kept)
+    return np.where(is_better[groups.group], coarsely_kept, kept)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -166,3 +166,27 @@ def test_the_certified_lead_is_tight_at_any_offset(domain, offset):
 def test_weights_at_the_ends_of_float64_cost_no_winner(formula, domain, point):
     f = reluc.parse(formula)
     assert f.prune(domain)(point) == f(point)
+
+
+@pytest.mark.parametrize("sides", [(-1, np.inf), (-np.inf, 1e-30), (-1e308, 1e308)])
+@pytest.mark.parametrize("scale", [2.0**-60, 1, 2.0**60])
+def test_of_lines_through_one_point_the_steepest_two_stay(sides, scale, rng):
+    A = scale * rng.uniform(-1, 1, (25, 1))
+    assert _kept(A, np.zeros(25), sides) == sorted([A.argmin(), A.argmax()])
+
+
+@pytest.mark.parametrize(("d", "domain"), [(1, None), (1, (-1, 2)), (3, (-1, 2)), (3, "simplex")])
+@pytest.mark.parametrize("distance", [1e-11, 1e-13, 1e-15])
+def test_a_crowd_of_nearly_equal_losers_changes_nothing(d, domain, distance, rng):
+    A, b = rng.normal(size=(60, d)), rng.normal(size=60)
+    crowd = np.append(A.mean(axis=0), b.mean()) + distance * rng.normal(size=(140, d + 1))
+    assert _kept(np.vstack([A, crowd[:, :-1]]), np.append(b, crowd[:, -1]), domain) == _kept(A, b, domain)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("domain", "pieces"), [((-1e308, 1e308), 3), ((1e308, 1.5e308), 1)])
+def test_sides_at_the_end_of_float64_give_no_warning(domain, pieces):
+    f = reluc.parse("max(x, -x, 0.5, x/2 - 1)")
+    for small in (f.prune(domain), f.prune(domain, error=0.1)):
+        assert pieces <= small.pieces <= 4
+        assert small([1e308]) == 1e308
