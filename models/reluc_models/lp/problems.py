@@ -1,7 +1,8 @@
 """The one way in to the LP solver."""
 
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures  # Its executor is imported on first use, which fails once the main thread has ended.
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,14 +79,16 @@ def _run(solve: Function, work: float, count: int, *args: object) -> None:
     """Compiled code cannot see Ctrl-C. So long work goes to other threads, and this one is free to call it off."""
     is_cancelled = np.zeros(1, np.int64)
     threads = min(count, int(work / THREAD_WORK))
-    if work <= BRIEF_WORK:
+    main = threading.main_thread()
+    can_be_interrupted = threading.current_thread() is main and main.is_alive()
+    if work <= BRIEF_WORK or not can_be_interrupted:
         share(solve, threads, is_cancelled, *args)
         return
-    with ThreadPoolExecutor(1) as executor:
+    with futures.ThreadPoolExecutor(1) as executor:
         try:
             running = executor.submit(share, solve, threads, is_cancelled, *args)
             while not running.done():
-                wait([running], WAKING)
+                futures.wait([running], WAKING)
         finally:
             is_cancelled[0] = True
     running.result()

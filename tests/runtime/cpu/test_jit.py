@@ -67,7 +67,8 @@ import reluc
 def evaluate():
     rng = np.random.default_rng(0)
     A, b, X = rng.normal(size=(500, 8)), rng.normal(size=500), rng.normal(size=(20_000, 8))
-    print(np.allclose(reluc.max_affine(A, b).warm_up()(X), (X @ A.T + b).max(axis=1)))
+    f = reluc.max_affine(A, b).prune((-9, 9))
+    print(np.allclose(f.warm_up()(X), (X @ A.T + b).max(axis=1)))
 
 if sys.argv[1] == "early":
     evaluate()
