@@ -1,7 +1,7 @@
 """The pieces of a program's maxima, and two questions about them: which wins at a point, and where can each lead?"""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +123,10 @@ class PieceGroups:
         count = np.bincount(links.target[is_piece_of_max], minlength=program.size)
         places = (is_piece_of_max & (count[links.target] > 1)).nonzero()[0]
         return PieceGroups(program.leaf[links.source[places]].toarray(), runs(links.target[places]), places, box)
+
+    def only(self, stays: Array) -> "PieceGroups":
+        """The pieces that are marked. Each group must have one."""
+        return replace(self, rows=self.rows[stays], offsets=runs(self.group[stays]), places=self.places[stays])
 
     def __len__(self) -> int:
         """The number of pieces."""

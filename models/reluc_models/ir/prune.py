@@ -5,11 +5,12 @@ proposes the weights, and plain arithmetic on the original pieces checks them.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from reluc_models.ir.analysis import intervals
-from reluc_models.ir.certificates import certify, most_loss
+from reluc_models.ir.certificates import Certificates, certify, most_loss
 from reluc_models.ir.first_winners import first_winners, sample
 from reluc_models.ir.piece_groups import BATCH_VALUES, Leads, PieceGroups
 from reluc_models.ir.program import Program
@@ -22,6 +23,11 @@ LEAST_ROUND = 256
 ROUND_GROWTH = 3
 TIE = 1e-12  # A lead below this, in its group's unit, may be the LP's rounding.
 STEP_SHARE = 0.25  # How much of its lead a piece may lose on the step off its vertex.
+
+
+class _Verdicts(NamedTuple):
+    kept: Array
+    never_leads: Array  # Those that were dropped without rounding for an excuse.
 
 
 def prune(program: Program, box: Box) -> tuple[Program, Box]:
@@ -58,20 +64,24 @@ def _without_idle_inputs(groups: PieceGroups) -> PieceGroups:
 
 
 def _to_keep(groups: PieceGroups) -> Array:
-    """Where most pieces nearly coincide, the rest are out of scale with the frames, and coarse ones may do better.
+    """Where most pieces, or most that are left, nearly coincide, no one frame suits both them and the rest.
 
-    Each group takes one answer or the other. To apply both would add up their roundings.
+    Then coarse frames take out the clear losers, and fine ones choose among the others. Each group takes the
+    shortest of the answers. To apply them all would add up their roundings.
     """
-    kept = _can_win(groups)
-    if not groups.frames.is_outsized[kept].any():
+    kept = _can_win(groups).kept
+    if not (groups.frames.is_outsized[kept].any() or groups.only(kept).frames.is_outsized.any()):
         return kept
-    coarsely_kept = _can_win(replace(groups, is_coarse=True))
-    is_better = np.bincount(groups.group, coarsely_kept) < np.bincount(groups.group, kept)
-    return np.where(is_better[groups.group], coarsely_kept, kept)
+    coarse = _can_win(replace(groups, is_coarse=True))
+    refined = ~coarse.never_leads
+    refined[refined.nonzero()] = _can_win(groups.only(refined)).kept
+    answers = np.array([kept, coarse.kept, refined])
+    shortest = np.add.reduceat(answers, groups.offsets[:-1], axis=1, dtype=np.int64).argmin(axis=0)
+    return answers[shortest[groups.group], np.arange(len(groups))]
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _can_win(groups: PieceGroups) -> Array:
+def _can_win(groups: PieceGroups) -> _Verdicts:
     """Which pieces to keep. Each LP is against the pieces known to win, which are usually far fewer than all.
 
     A piece that cannot lead those is beaten. Where it can, the true winner at that point joins them.
@@ -80,14 +90,16 @@ def _can_win(groups: PieceGroups) -> Array:
     samples = sample(groups)
     kept = first_winners(groups, samples)
     beaten = np.zeros(len(groups), bool)
+    never_leads = np.zeros(len(groups), bool)
 
     undecided = np.random.default_rng(0).permutation((~kept).nonzero()[0])
     decided_last = len(groups) - len(undecided)
     while len(undecided):
         reached(1 - len(undecided) / len(groups))
         asked = undecided[: _round_size(decided_last, groups)]
-        leads, certified = _ask(groups, asked, rivals=kept.nonzero()[0])
+        leads, (certified, most_lead) = _ask(groups, asked, rivals=kept.nonzero()[0])
         beaten[asked[certified]] = True
+        never_leads[asked] = certified & (most_lead <= 0)
 
         leaders = asked[~certified]
         group = groups.group[leaders]
@@ -102,7 +114,7 @@ def _can_win(groups: PieceGroups) -> Array:
         is_decided = kept[undecided] | beaten[undecided]
         decided_last = int(is_decided.sum())
         undecided = undecided[~is_decided]
-    return kept
+    return _Verdicts(kept, never_leads)
 
 
 def _round_size(decided_last: int, groups: PieceGroups) -> int:
@@ -111,25 +123,25 @@ def _round_size(decided_last: int, groups: PieceGroups) -> int:
     return min(LEAST_ROUND + ROUND_GROWTH * decided_last, fitting)
 
 
-def _ask(groups: PieceGroups, asked: Array, rivals: Array) -> tuple[Leads, Array]:
-    """The pieces' leads, and which of them are certified to be beaten."""
+def _ask(groups: PieceGroups, asked: Array, rivals: Array) -> tuple[Leads, Certificates]:
+    """The pieces' leads, and what is certified of them."""
     # In many inputs, most of a loser's LP comes after it is known to lose.
     is_hasty = groups.frames.slopes.shape[1] >= MANY_VARIABLES
     leads = groups.leads(asked, rivals, stops_at_loss=is_hasty)
-    is_beaten = certify(groups, asked, leads).is_beaten
+    is_beaten, most_lead = certify(groups, asked, leads)
     # Such an LP has only shown a loss as far as the solver's stand-in for an open side.
     again = ~is_beaten & (leads.lead < 0)
     if is_hasty and again.any():
         thorough = groups.leads(asked[again], rivals)
-        is_beaten[again] = certify(groups, asked[again], thorough).is_beaten
+        is_beaten[again], most_lead[again] = certify(groups, asked[again], thorough)
         for field, better in zip(leads, thorough):
             field[again] = better
     # Where many rivals tie, an ill-conditioned basis can spoil the weights. Those that it did use may do without it.
     again = ~is_beaten & (leads.lead <= TIE * groups.frames.unit[groups.group[asked]])
     if again.any():
         used = np.intersect1d(leads.rivals[again][leads.weights[again] > 0], rivals)
-        is_beaten[again] = certify(groups, asked[again], groups.leads(asked[again], used)).is_beaten
-    return leads, is_beaten
+        is_beaten[again], most_lead[again] = certify(groups, asked[again], groups.leads(asked[again], used))
+    return leads, Certificates(is_beaten, most_lead)
 
 
 @np.errstate(invalid="ignore", divide="ignore")

@@ -190,3 +190,14 @@ def test_sides_at_the_end_of_float64_give_no_warning(domain, pieces):
     for small in (f.prune(domain), f.prune(domain, error=0.1)):
         assert pieces <= small.pieces <= 4
         assert small([1e308]) == 1e308
+
+
+@pytest.mark.parametrize("domain", [None, (-1, 2)])
+@pytest.mark.parametrize("copies", [200, 3000])
+def test_near_copies_of_a_winner_keep_no_loser_and_few_of_themselves(domain, copies, rng):
+    A, b = rng.normal(size=(1000, 2)), rng.normal(size=1000)
+    winners = _kept(A, b, domain)
+    crowd = np.append(A[b.argmax()], b.max()) + 1e-13 * rng.normal(size=(copies, 3))
+    kept = _kept(np.vstack([A, crowd[:, :-1]]), np.append(b, crowd[:, -1]), domain)
+    assert {number for number in kept if number < 1000} | {b.argmax()} == set(winners)
+    assert len(kept) < len(winners) + copies / 10
