@@ -6,7 +6,8 @@ A convex file less one piece of its source is convex. So on that piece's cell it
 import numpy as np
 from scipy.spatial import HalfspaceIntersection, QhullError
 
-from reluc_models.ir.piece_groups import PieceGroups, coordinates
+from reluc.checks.coordinates import coordinates
+from reluc_models.ir.piece_groups import PieceGroups
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.types import Array
 

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reluc.checks.coordinates import coordinates
 from reluc.checks.witnesses import Witnesses, lp_work
-from reluc_models.ir.piece_groups import coordinates
 from reluc_models.ir.program import Program
 from reluc_models.lp.problems import RowRange, maximise
 from reluc_runtime.base.box import Box
