@@ -83,8 +83,7 @@ def _members(plan: Plan, cores: Array) -> _Members:
     """The members of these plain slots. One that is no max of the tail is its own only member."""
     in_tail = np.flatnonzero(plan.is_max[cores])
     alone = np.flatnonzero(~plan.is_max[cores])
-    fan_in = np.diff(plan.offsets)[cores[in_tail]]
-    links = spans(plan.offsets[cores[in_tail]], fan_in)
+    links, fan_in = plan.links_of(cores[in_tail])
     return _Members(
         owner=np.concatenate([in_tail.repeat(fan_in), alone]),
         slot=np.concatenate([plan.source[links], cores[alone]]),
@@ -107,20 +106,9 @@ def _pieces(plan: Plan, members: _Members) -> Head | None:
     numbers = np.concatenate([members.number[is_group].repeat(sizes) + head.numbers[rows], members.number[~is_group]])
     order = np.lexsort((numbers, owner))
     return Head(
-        A=np.concatenate([head.A[rows], _slopes(plan, slots)])[order],
+        A=np.concatenate([head.A[rows], plan.slopes_of(slots)])[order],
         b=np.concatenate([head.b[rows], plan.bias[slots]])[order],
         offsets=offsets_of(np.bincount(owner)),
         numbers=numbers[order].clip(0, 2.0**62).astype(np.int64),
         tau=None,
     )
-
-
-def _slopes(plan: Plan, slots: Array) -> Array:
-    """A row for each of these slots, which are inputs or sums of inputs."""
-    slopes = np.zeros((len(slots), plan.inputs))
-    fan_in = np.diff(plan.offsets)[slots]
-    links = spans(plan.offsets[slots], fan_in)
-    np.add.at(slopes, (owners(offsets_of(fan_in)), plan.source[links]), plan.coefficient[links])
-    inputs = np.flatnonzero(slots < plan.inputs)
-    slopes[inputs, slots[inputs]] = 1
-    return slopes

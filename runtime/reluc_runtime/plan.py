@@ -21,7 +21,7 @@ import numpy as np
 
 from reluc_runtime.base.errors import ensure
 from reluc_runtime.base.printing import input_labels, listing, max_text, output_mark, sum_text
-from reluc_runtime.base.ragged import owners
+from reluc_runtime.base.ragged import offsets_of, owners, spans
 from reluc_runtime.base.types import Array, Names
 
 
@@ -108,6 +108,20 @@ class Plan:
             return 1
         only_negates = self.source.tolist() == [group] and self.coefficient.tolist() == [-1] and not self.bias.any()
         return -1 if only_negates else 0
+
+    def links_of(self, slots: Array) -> tuple[Array, Array]:
+        """The links of these slots, one slot after another; and how many each has."""
+        fan_in = self.offsets[slots + 1] - self.offsets[slots]
+        return spans(self.offsets[slots], fan_in), fan_in
+
+    def slopes_of(self, slots: Array) -> Array:
+        """A row for each of these slots, which are inputs or sums of inputs."""
+        slopes = np.zeros((len(slots), self.inputs))
+        links, fan_in = self.links_of(slots)
+        np.add.at(slopes, (owners(offsets_of(fan_in)), self.source[links]), self.coefficient[links])
+        inputs = np.flatnonzero(slots < self.inputs)
+        slopes[inputs, slots[inputs]] = 1
+        return slopes
 
     def __str__(self) -> str:
         names = input_labels(self.input_names, self.inputs)

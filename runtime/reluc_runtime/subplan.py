@@ -20,8 +20,7 @@ def subplan(plan: Plan, output: int) -> Plan:
     is_kept = _is_needed(plan, plan.outputs[output])
     kept = np.flatnonzero(is_kept)
     new_slot = offsets_of(is_kept)
-    fan_in = plan.offsets[kept + 1] - plan.offsets[kept]
-    links = spans(plan.offsets[kept], fan_in)
+    links, fan_in = plan.links_of(kept)
     return replace(
         plan,
         head=_some_groups(plan.head, np.flatnonzero(is_kept[plan.inputs : plan.steps[0]])),
@@ -44,7 +43,7 @@ def _is_needed(plan: Plan, slot: int) -> Array:
     is_needed[slot] = True
     for start, stop in zip(plan.steps[-2::-1], plan.steps[:0:-1]):
         slots = start + np.flatnonzero(is_needed[start:stop])
-        links = spans(plan.offsets[slots], plan.offsets[slots + 1] - plan.offsets[slots])
+        links, _ = plan.links_of(slots)
         is_needed[plan.source[links]] = True
     return is_needed
 

@@ -96,8 +96,7 @@ def _negated_members(plan: Plan, slot: int) -> Head | None:
     groups = members[in_head] - plan.inputs
     head_sizes = np.diff(head.offsets)[groups]
     rows = spans(head.offsets[groups], head_sizes)
-    tail_sizes = np.diff(plan.offsets)[members[in_tail]]
-    inner_links = spans(plan.offsets[members[in_tail]], tail_sizes)
+    inner_links, tail_sizes = plan.links_of(members[in_tail])
     inner = _without_negations(plan, plan.source[inner_links])
     pieces = _as_pieces(
         plan, _Signed(np.append(inner.signs, -signs[is_lone]), np.append(inner.slots, members[is_lone]))
@@ -124,12 +123,7 @@ def _as_pieces(plan: Plan, signed: _Signed) -> Array | None:
     is_sum = (slots >= plan.steps[0]) & ~plan.is_max[slots]
     if not (is_input | is_sum).all() or len(slots) * plan.inputs > MOST_SLOPES:
         return None
-    sizes = np.diff(plan.offsets)[slots]
-    links = spans(plan.offsets[slots], sizes)
+    links, _ = plan.links_of(slots)
     if (plan.source[links] >= plan.inputs).any():
         return None
-    pieces = np.zeros((len(slots), plan.inputs + 1))
-    pieces[is_input, slots[is_input]] = 1
-    np.add.at(pieces, (owners(offsets_of(sizes)), plan.source[links]), plan.coefficient[links])
-    pieces[:, -1] = plan.bias[slots]
-    return signed.signs[:, None] * pieces
+    return signed.signs[:, None] * np.column_stack([plan.slopes_of(slots), plan.bias[slots]])

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, padded, spans
+from reluc_runtime.base.ragged import ceil_log2, offsets_of, owners, padded
 from reluc_runtime.base.types import Array
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.gradient import Coefficients, Derivative, Shares, Switches
@@ -33,8 +33,7 @@ class Sums:
     """A step of sums, as `weights @ sources + bias`."""
 
     def __init__(self, plan: Plan, slots: Array, locations: Locations) -> None:
-        fan_in = plan.offsets[slots + 1] - plan.offsets[slots]
-        links = spans(plan.offsets[slots], fan_in)
+        links, fan_in = plan.links_of(slots)
         self.sources, columns = locations.columns_for(plan.source[links])
         shape = (len(slots), self.sources.size)
         self.weights = sparse.csr_array((plan.coefficient[links], columns, offsets_of(fan_in)), shape)
