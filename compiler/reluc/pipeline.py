@@ -178,14 +178,17 @@ def export(
     if winner or gradient:
         raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth, error=error, pieces=pieces)
+    source = net.source
+    report = net.report()
     if form == "relu":
         trees = pair_by_halving(net.program, net.domain) if net.optimize else net.trees
-        graph = relu_form(trees, precision, net.source.guard)
         contents = Contents(trees.program, trees, net.is_shallow)
+        del net  # This file needs neither its layers nor its trees, which are much of a large export's memory.
+        graph = relu_form(trees, precision, source.guard)
     else:
-        graph = dense_form(net, precision)
         contents = Contents(net.trees.program, net.trees, net.is_shallow, layers=net)
-    return write_checked(graph, path, net.source, _of_file(net.report(), form, graph), tolerance, contents)
+        graph = dense_form(net, precision)
+    return write_checked(graph, path, source, _of_file(report, form, graph), tolerance, contents)
 
 
 def _of_file(report: Report, form: Form, graph: Graph) -> Report:
