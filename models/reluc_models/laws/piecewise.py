@@ -19,6 +19,7 @@ from reluc_models.laws.sharing import share_pairs
 from reluc_models.laws.violation import violation
 from reluc_models.lp.polytopes import Extents, extents
 from reluc_runtime.base.arguments import finite, positive, real
+from reluc_runtime.base.box import Box, Domain
 from reluc_runtime.base.errors import Error, show_point
 from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.progress import working
@@ -30,6 +31,7 @@ MOST_ERROR = 1e-6  # As a share of an output's scale.
 LEAST_SCALE = 1e-4  # As a share of an output's level. Values far from 0 are rounded at their own size.
 
 Halfspaces: TypeAlias = Sequence[Numbers]  # A region as users give it: the pair (H, h).
+Outputs: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
 
 
 class CriticalRegion(Protocol):
@@ -89,7 +91,7 @@ def piecewise(
     H = np.concatenate([normals for normals, _ in pairs])
     h = np.concatenate([limits for _, limits in pairs])
     offsets = offsets_of([len(limits) for _, limits in pairs])
-    return from_arrays(H, h, offsets, slopes, intercepts, tolerance, feasibility)
+    return from_arrays(H, h, offsets, slopes, intercepts, tolerance=tolerance, feasibility=feasibility)
 
 
 def _checked(
@@ -127,11 +129,30 @@ def from_arrays(
     offsets: Array,
     slopes: Array,
     intercepts: Array,
-    tolerance: float = TOLERANCE,
+    *,
+    tolerance: float | None = None,
     feasibility: bool = False,
+    domain: Domain = None,
+    outputs: Outputs = None,
 ) -> Envelope:
     """As `piecewise`. Region r has the rows `offsets[r]:offsets[r + 1]`, and slopes are (regions, outputs, d)."""
-    tolerance = positive(tolerance, "tolerance")
+    tolerance = TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
+    chosen = affine(slopes[0], intercepts[0]).named(outputs=default_names("u", slopes.shape[1]))
+    names = chosen.output_names if outputs is None else chosen[outputs].output_names
+    rows = [chosen.output_names.index(name) for name in names]
+    slopes = slopes[:, rows].astype(np.float64)
+    intercepts = intercepts[:, rows].astype(np.float64)
+    H = H.astype(np.float64)
+    h = h.astype(np.float64)
+    box = Box.of(domain, H.shape[1])
+    if not box.everywhere:
+        sides = np.vstack([-np.eye(H.shape[1]), np.eye(H.shape[1])])
+        limits = np.append(-box.lo, box.hi)
+        is_closed = np.isfinite(limits)
+        ends = offsets[1:].repeat(is_closed.sum())
+        H = np.insert(H, ends, np.tile(sides[is_closed], (len(slopes), 1)), axis=0)
+        h = np.insert(h, ends, np.tile(limits[is_closed], len(slopes)))
+        offsets = offsets + is_closed.sum() * np.arange(len(offsets))
     boxes = extents(H, h, offsets)
     regions = Regions.of(H, h, offsets, boxes)
     samples = _samples(regions, boxes, slopes, intercepts)
@@ -139,19 +160,19 @@ def from_arrays(
     with working("checking continuity"):
         require_continuity(regions, laws, scales, tolerance)
 
-    outputs = []
+    results = []
     for k in range(len(scales)):
         with working(f"finding the lattice of output {k}"):
             output = Output.of(regions, laws[:, k], tolerance)
             terms = lattice_terms(output)
         # The scaled laws only choose the terms. The envelope is made of the user's own numbers.
         users_terms = [regions.numbers[output.origins[term]] for term in terms]
-        outputs.append(_max_of_mins(affine(slopes[:, k], intercepts[:, k]), users_terms))
-    f = stack(outputs).named(outputs=default_names("u", len(outputs)))
+        results.append(_max_of_mins(affine(slopes[:, k], intercepts[:, k]), users_terms))
+    f = stack(results).named(outputs=names)
     _require_accurate(f, regions, samples, allowed=max(MOST_ERROR, 100 * tolerance) * scales)
     if feasibility:
-        return stack(f, violation(regions).named(outputs=["violation"]))
-    return f
+        f = stack(f, violation(regions).named(outputs=["violation"]))
+    return f if box.everywhere else replace(f, metadata=f.metadata._replace(domain=box))
 
 
 def _samples(regions: Regions, boxes: Extents, slopes: Array, intercepts: Array) -> _Samples:
