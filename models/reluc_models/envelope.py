@@ -34,6 +34,7 @@ from reluc_models.metadata import (
     precision_name,
     precision_of,
 )
+from reluc_models.output_keys import OutputKey, chosen_rows
 from reluc_models.pickles import accept_old_module_names
 from reluc_models.readout import Readout, read_out, table_of
 from reluc_models.records import Record
@@ -393,28 +394,12 @@ class Envelope:
     def __iter__(self) -> Iterator["Envelope"]:
         return (self[i] for i in range(self.size))
 
-    def __getitem__(self, key: int | np.integer | str | slice | Sequence[int] | Sequence[str] | Array) -> "Envelope":
+    def __getitem__(self, key: OutputKey) -> "Envelope":
         """Some of the outputs, by position, slice, name, or a list of positions or names."""
-        rows = self._rows(key)
+        rows = chosen_rows(key, self.size, self.named_outputs)
         return derive(
             lambda node: algebra.select(node, rows), [self], Operation(Outputs.SELECTED, keeps_winners=True, rows=rows)
         )
-
-    def _rows(self, key: Any) -> Array:
-        if isinstance(key, str | list) and len(key) and all(isinstance(name, str) for name in key):
-            position = {name: i for i, name in enumerate(self.output_names)}
-            try:
-                return np.array([position[name] for name in ([key] if isinstance(key, str) else key)])
-            except KeyError as missing:
-                raise Error(f"no output is named {missing}; the outputs are {show(self.output_names)}") from None
-        try:
-            # A range is indexed in constant time, which keeps a loop over the outputs linear.
-            rows = np.array([range(self.size)[key]]) if type(key) is int else np.arange(self.size)[key].ravel()
-        except (IndexError, TypeError, ValueError):
-            raise Error(f"cannot take {show(key)} from an envelope with {self.size} outputs") from None
-        if not len(rows):
-            raise Error(f"{show(key)} selects no outputs")
-        return rows
 
     def _spread(self, size: int) -> "Envelope":
         """Itself, ready to combine with `size` values: a single output is repeated."""

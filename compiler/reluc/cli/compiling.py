@@ -10,6 +10,7 @@ import reluc
 from reluc.cli.options import (
     AsJson,
     Gradient,
+    LawDomain,
     ModelOrSource,
     NetworkOptions,
     Source,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from reluc.network import Network
     from reluc.report import Report
     from reluc_models.envelope import Envelope
+    from reluc_runtime.base.box import Domain
 
 MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25
 
@@ -86,7 +88,7 @@ def compile(
     if property_output:
         require_property_name(property_output)
     with working("compiling"):
-        f = source_options.read(source)
+        f = network_options.read(source, source_options)
         if vnnlib is None:
             report = file_options.export(f, output, tolerance, network_options)
         else:
@@ -126,7 +128,7 @@ def inspect(
     if tradeoff:
         if replace(network_options, domain=None, prune=False).are_given:
             raise Error("--tradeoff tries errors of its own; leave --error, --pieces, --depth and --no-optimize out")
-        table = reluc.tradeoff(source_options.read(source), parse_domain(network_options.domain))
+        table = reluc.tradeoff(network_options.read(source, source_options), parse_domain(network_options.domain))
         answer(table, table.to_json(), as_json)
         return
     needs_compiling = network_options.are_given or source_options.change_the_function or source_options.select
@@ -134,7 +136,7 @@ def inspect(
         if not needs_compiling and is_onnx(source):
             report = reluc.inspect(source)
         else:
-            f = source_options.read(source)
+            f = network_options.read(source, source_options)
             report = network_options.compile(f, parse_domain(network_options.domain)).report()
     answer(report, report.to_json(), as_json)
 
@@ -147,16 +149,24 @@ def check(
         float | None,
         Option(help="The error allowed, as a share of each output's variation. Giving it forces a sample."),
     ] = None,
+    domain: LawDomain = None,
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
     """Compare an ONNX file with its source: by its digests, or else on a sample. Exits with 1 if they differ."""
     try:
         with working("checking"):
-            result = reluc.check(source_options.read(source), model, tolerance)
+            f = source_options.read(source, parse_domain(domain), lambda inputs: _domain_of(model, inputs))
+            result = reluc.check(f, model, tolerance)
     except CheckFailed as failure:
         if as_json:
             answer("", {"ok": False, "reason": str(failure)}, as_json)
         raise
     fields = asdict(result) if as_json else {}  # Reading the figures takes a sample, even of an unchanged file.
     answer(f"ok: {result}", {"ok": True, **fields}, as_json)
+
+
+def _domain_of(model: str, inputs: int) -> "Domain":
+    """Where an ONNX file holds. A file with another count of inputs is left for the check to refuse."""
+    loaded = reluc.load(model)
+    return loaded.domain if loaded.inputs == inputs else None

@@ -1,6 +1,7 @@
 """The commands fit and plot."""
 
-from typing import Annotated, get_args
+import functools
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
 
@@ -11,6 +12,9 @@ from reluc_models.io.suffixes import PICTURES, chosen_suffix, suffix_of
 from reluc_models.names import positions
 from reluc_runtime.base.errors import Error, choose, show
 from reluc_runtime.base.progress import working
+
+if TYPE_CHECKING:
+    from reluc_runtime.base.box import Box
 
 
 def fit(
@@ -97,16 +101,29 @@ def plot(
     with working("drawing"):
         from reluc.plotting.figure import Kind  # Loading matplotlib is part of the wait.
 
-        envelopes = [source_options.read(source) for source in sources]
+        shown = functools.partial(_box_shown, domain, point)
+        envelopes = [source_options.read(source, needed_on=shown) for source in sources]
         reluc.plot(
             envelopes,
             output,
             inputs=positions(envelopes[0].input_names, inputs) or None,
             at=point,
             domain=parse_domain(domain),
-            target=reluc.read(target) if target else None,
+            target=SourceOptions().read(target, needed_on=shown) if target else None,
             kind=None if kind is None else choose("kind", kind, get_args(Kind)),
         )
+
+
+def _box_shown(domain: str | None, point: list[float] | None, inputs: int) -> "Box":
+    """A box around all that is drawn. The slice through `point` may pass outside --domain."""
+    import numpy as np
+
+    from reluc_runtime.base.box import Box
+
+    box = Box.of(parse_domain(domain), inputs)
+    if point is None or len(point) != inputs:
+        return box
+    return Box(np.fmin(box.lo, point), np.fmax(box.hi, point))
 
 
 def _parse_point(text: str) -> list[float]:

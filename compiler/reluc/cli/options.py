@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, TypeAlias, get_args
 
 from typer import Argument, Option
 
@@ -16,12 +16,17 @@ from reluc_runtime.base.errors import Error, choose, show
 if TYPE_CHECKING:
     from reluc.network import Network
     from reluc_models.envelope import Envelope
-    from reluc_runtime.base.box import Domain
+    from reluc_runtime.base.box import Box, Domain
+
+NeededOn: TypeAlias = Callable[[int], "Domain"]
 
 Source = Annotated[str, Argument(help="A file of pieces, cuts, a policy, a law or a network; or a formula.")]
 ModelOrSource = Annotated[str, Argument(help="An ONNX file, or anything that compile reads.")]
 Winner = Annotated[bool, Option("--winner", help="Also give the winning piece, and a policy's action.")]
 Gradient = Annotated[bool, Option("--gradient", help="Also give the gradient.")]
+LawDomain = Annotated[
+    str | None, Option("--domain", help="For a law, the box to read it on: LO:HI, or LO:HI,LO:HI,...")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -38,17 +43,45 @@ class SourceOptions:
     feasibility: Annotated[
         bool, Option("--feasibility", help="Add to a law an output that is positive outside it.")
     ] = False
+    law_tolerance: Annotated[
+        float | None, Option(help="How far a law's pieces may differ and still count as one, as in piecewise.")
+    ] = None
 
     @property
     def change_the_function(self) -> bool:
         """Whether they ask for more than some of the source's outputs, which an ONNX file could give as it is."""
-        return bool(self.combine) or self.bound is not None or self.feasibility
+        return bool(self.combine) or self.bound is not None or self.feasibility or self.law_tolerance is not None
 
-    def read(self, source: str) -> "Envelope":
+    def read(
+        self, source: str, domain: "Domain" = None, needed_on: NeededOn | None = None, only_selected: bool = True
+    ) -> "Envelope":
+        """The source's selected outputs.
+
+        Only a law takes a `domain`. Without one, a law is read on the box that `needed_on` gives for its count of
+        inputs. Unless `only_selected`, any other source keeps all its outputs, and so their names y0, y1 and so on.
+        """
+        from reluc_models.io.law import Law
+        from reluc_models.io.reading import open_source, part_of
+
         format = choose("format", self.format, get_args(Format)) if self.format else None
         combine = choose("combine", self.combine, get_args(Combine)) if self.combine else None
-        f = reluc.read(source, format, combine, self.bound, feasibility=self.feasibility)
-        return f[positions(f.output_names, self.select)] if self.select else f
+        content = open_source(source, format, combine, self.bound, self.feasibility, self.law_tolerance)
+        is_law = isinstance(content, Law)
+        if is_law and domain is None and needed_on:
+            domain = _with_width(needed_on(content.inputs), content.inputs)
+        outputs = positions(content.output_names, self.select) if self.select and (is_law or only_selected) else None
+        return part_of(content, source, domain, outputs)
+
+
+def _with_width(domain: "Domain", inputs: int) -> "Box":
+    """The domain with any input that it fixes left free, since no region has an inside in a flat box."""
+    import numpy as np
+
+    from reluc_runtime.base.box import Box
+
+    box = Box.of(domain, inputs)
+    is_fixed = box.lo == box.hi
+    return Box(np.where(is_fixed, -np.inf, box.lo), np.where(is_fixed, np.inf, box.hi), box.simplex)
 
 
 @dataclass(frozen=True)
@@ -69,6 +102,10 @@ class NetworkOptions:
     @property
     def are_given(self) -> bool:
         return self != NetworkOptions()
+
+    def read(self, source: str, source_options: SourceOptions) -> "Envelope":
+        """The source, as far as a network on this domain needs it."""
+        return source_options.read(source, needed_on=lambda _: parse_domain(self.domain))
 
     def compile(self, f: "Envelope", domain: "Domain") -> "Network":
         return reluc.compile(f, domain, self.optimize, self.prune, self.depth, error=self.error, pieces=self.pieces)

@@ -3,13 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, BinaryIO, get_args
 
 from typer import Argument, Option
 
 import reluc
-from reluc.cli.options import AsJson, Gradient, ModelOrSource, SourceOptions, Winner
+from reluc.cli.options import AsJson, Gradient, LawDomain, ModelOrSource, SourceOptions, Winner, parse_domain
 from reluc_models.io.suffixes import TABLES, chosen_suffix
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
@@ -31,6 +30,7 @@ def run(
         Option(help="The column of the points that names an output for each row. Only that output is given."),
     ] = None,
     device: Annotated[str, Option(help="cpu, cuda or webgpu, for an ONNX file.")] = "cpu",
+    domain: LawDomain = None,
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
@@ -47,16 +47,16 @@ def run(
     extras = Extras(winner=winner, action=action, gradient=gradient, takes_text=suffix != ".npy")
     rows_go_to_terminal = not output and sys.stdout.isatty()  # There they would mix with the progress line.
     with contextlib.nullcontext() if rows_go_to_terminal else working("scoring"):
-        if is_onnx(model) and not source_options.change_the_function:
+        if domain is None and is_onnx(model) and not source_options.change_the_function:
             loaded = reluc.load(model, choose("device", device, get_args(Device)))
             blocks = score(loaded, points, extras, source_options.select, output_column)
         elif device != "cpu":
             raise Error("--device needs an ONNX file; compile the source first")
         elif output_column is None:
-            blocks = score(source_options.read(model), points, extras)  # Reading has selected the outputs.
+            blocks = score(source_options.read(model, parse_domain(domain)), points, extras)
         else:
-            whole = replace(source_options, select=None).read(model)  # Selecting would renumber y0, y1 and so on.
-            blocks = score(whole, points, extras, source_options.select, output_column)
+            f = source_options.read(model, parse_domain(domain), only_selected=False)
+            blocks = score(f, points, extras, source_options.select, output_column)
         with _destination(output) as file:
             WRITERS[suffix](blocks, file)
 

@@ -21,6 +21,7 @@ MARKS: dict[Format, str] = {
     "sddp": r"\A\[\s*\{",  # A list of objects.
     "json": r'\A(\{\s*["}]|\[\s*[\[\]])',  # Other JSON, so that its reader can say what is wrong with it.
     "sarsop": r"(?i)\A<([?!]|policy|pomdpx)",  # XML, but not a table's title such as <Cuts>.
+    "mpt": r"\bMPT_[A-Z]+\s*\[[^=;{]{0,200}=\s*\{",  # One of its C tables.
     "ine": r"(?im)^[ \t]*begin\s+[\d*]",
     "alpha": r"\A([^\s,;]+[ \t]*\n[-+.\deE \t]+\n\s*\n){2}",  # Twice: an action, a vector and an empty line.
 }
@@ -33,7 +34,7 @@ LOOK_ALIKES = {
 }
 
 # For a file too short or too damaged to show its mark. pomdp-solve numbers its suffixes: .alpha1, .alpha2, ...
-SUFFIXES: dict[Format, str] = {"alpha": r"\.alpha\d*", "ine": r"\.ine\d*", "json": r"\.json\d*"}
+SUFFIXES: dict[Format, str] = {"alpha": r"\.alpha\d*", "ine": r"\.ine\d*", "json": r"\.json\d*", "mpt": r"\.[ch](pp)?"}
 CALL_OR_PRODUCT = r"(?i)\b(max|min|abs|relu|clip|stack)\s*\(|\*"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from reluc_models.envelope import Envelope
 from reluc_models.io.files import on_disk, open_content
+from reluc_models.io.law import Law
 from reluc_models.io.options import Options
 from reluc_models.io.sheet import Sheet
 from reluc_models.io.sheet_reading import envelope_of
@@ -28,7 +29,7 @@ LAW = ("H", "h", "offsets", "F", "g")
 SAVED = (MAX_GROUP_COLUMN, NUMBER_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS)
 
 
-def read(path: PathLike, options: Options) -> Envelope:
+def read(path: PathLike, options: Options) -> Envelope | Law:
     with open_content(path) as file, on_disk(path, file) as stored:
         arrays = _load(stored)
     return _pieces(arrays, options) if "A" in arrays else _law(arrays, options)
@@ -56,7 +57,7 @@ def _wanted(found: list[str]) -> list[str]:
 
 
 def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
-    options.refuse_feasibility()
+    options.refuse_those_of_a_law()
     inputs, outputs = (arrays[name].tolist() if name in arrays else None for name in (NPZ_INPUTS, NPZ_OUTPUTS))
     sheet = Sheet(
         slopes=arrays["A"],
@@ -73,24 +74,25 @@ def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
     return envelope_of(sheet, options)
 
 
-def _law(arrays: dict[str, Array], options: Options) -> Envelope:
-    """Region r is `H @ x <= h` over the rows from `offsets[r]` to the next region's. Its law is `F[r] @ x + g[r]`."""
-    from reluc_models.laws.piecewise import from_arrays  # Plain pieces need none of its geometry.
-
-    if options.combine or options.bound is not None:
-        raise Error("a piecewise-affine law takes neither combine nor bound")
-    H = finite(arrays["H"], "H")
-    h = finite(arrays["h"], "h")
+def _law(arrays: dict[str, Array], options: Options) -> Law:
+    H = _finite_as_stored(arrays, "H")
+    h = _finite_as_stored(arrays, "h")
     starts = finite(arrays["offsets"], "offsets")
-    F = finite(arrays["F"], "F")
-    g = finite(arrays["g"], "g")
+    F = _finite_as_stored(arrays, "F")
+    g = _finite_as_stored(arrays, "g")
     offsets = np.append(starts, h.size).astype(np.int64)  # The file has no closing offset.
     in_order = offsets[0] == 0 and (np.diff(offsets) >= 0).all()
     if not (in_order and _shapes_agree(H, h, starts, F, g)):
         raise Error(
             "expected H (rows, d), h (rows,), F (regions, outputs, d), g (regions, outputs), and offsets (regions,)"
         )
-    return from_arrays(H, h, offsets, F, g, feasibility=options.feasibility)
+    return Law(H, h, offsets, F, g, options)
+
+
+def _finite_as_stored(arrays: dict[str, Array], name: str) -> Array:
+    """In float32 if it was stored so, in either byte order, and else in float64."""
+    values = finite(arrays[name], name)
+    return values.astype(np.float32) if arrays[name].dtype.type is np.float32 else values
 
 
 def _shapes_agree(H: Array, h: Array, starts: Array, F: Array, g: Array) -> bool:

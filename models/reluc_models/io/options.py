@@ -18,6 +18,7 @@ class Options:
     combine: Combine | None = None
     bound: float | None = None
     feasibility: bool = False
+    tolerance: float | None = None
 
     @property
     def sign(self) -> float:
@@ -32,10 +33,12 @@ class Options:
                 'model, or "min" for a maximising one. Its bound on the cost-to-go is not stored either: pass bound='
             )
 
-    def refuse_feasibility(self) -> None:
+    def refuse_those_of_a_law(self) -> None:
         """For everything but a law."""
         if self.feasibility:
             raise Error("only a piecewise-affine law has a feasibility output")
+        if self.tolerance is not None:
+            raise Error("only a piecewise-affine law is read to a tolerance; leave it out")
 
     def refuse_min_of_one_group(self, groups: Array | None) -> None:
         """One group already stands for a min. "min" takes the max within each group, so it would make that a max."""

@@ -12,9 +12,12 @@ from typing import NamedTuple, get_args
 from reluc_models.envelope import Envelope
 from reluc_models.io.detection import detect, is_formula
 from reluc_models.io.files import reading
+from reluc_models.io.law import Law
 from reluc_models.io.options import Options
 from reluc_models.io.words import Combine, Format
+from reluc_models.output_keys import OutputKey
 from reluc_runtime.base.arguments import finite
+from reluc_runtime.base.box import Domain
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import PathLike
@@ -25,7 +28,7 @@ class Reader(NamedTuple):
 
     module: str  # Imported on first use, as some load Arrow or ONNX.
     takes_options: bool = False  # Whether it takes combine and bound, as `read(path, options)`. If not, `read(path)`.
-    takes_feasibility: bool = False
+    may_be_law: bool = False
     own_combine: Combine | None = None  # How its pieces always combine. The user may say the same.
 
 
@@ -33,7 +36,7 @@ FORMATS: dict[Format, Reader] = {
     "csv": Reader("reluc_models.io.tables.pieces", takes_options=True),
     "parquet": Reader("reluc_models.io.tables.pieces", takes_options=True),
     "npy": Reader("reluc_models.io.tables.pieces", takes_options=True),
-    "npz": Reader("reluc_models.io.npz", takes_options=True, takes_feasibility=True),
+    "npz": Reader("reluc_models.io.npz", takes_options=True, may_be_law=True),
     "json": Reader("reluc_models.io.saved"),
     "formula": Reader("reluc_models.io.formula"),
     "onnx": Reader("reluc_models.io.onnx.importer"),
@@ -42,6 +45,7 @@ FORMATS: dict[Format, Reader] = {
     "sarsop": Reader("reluc_models.io.sarsop", own_combine="max"),
     "alpha": Reader("reluc_models.io.alpha", own_combine="max"),
     "ine": Reader("reluc_models.io.ine", own_combine="max"),
+    "mpt": Reader("reluc_models.io.mpt", takes_options=True, may_be_law=True),
 }
 
 
@@ -52,6 +56,9 @@ def read(
     bound: float | None = None,
     *,
     feasibility: bool = False,
+    domain: Domain = None,
+    outputs: OutputKey | None = None,
+    tolerance: float | None = None,
 ) -> Envelope:
     """Read an envelope from a file, or from a formula such as "max(x + 2*y - 1, 0)".
 
@@ -64,6 +71,9 @@ def read(
             "max". Plain pieces take "max" by default.
         bound: One more, constant, piece for cuts or plain pieces, such as a model's bound on the cost-to-go.
         feasibility: Whether a piecewise-affine law gets one more output, which is positive outside its regions.
+        domain: The box on which to read a law. The result refuses points outside it, and the law may jump there.
+        outputs: The outputs to keep: a position, a name, or a list of them. A law's other outputs may jump.
+        tolerance: For a law, as in `piecewise`.
 
     >>> np.savetxt("pieces.csv", [[2, 0], [-1, 3]], delimiter=",", header="x,intercept")
     >>> reluc.read("pieces.csv")([[0], [4]])
@@ -71,6 +81,19 @@ def read(
     >>> reluc.read("pieces.csv", combine="min", bound=1)([[-1], [1], [4]])
     array([-2.,  1., -1.])
     """
+    content = open_source(path, format, combine, bound, feasibility, tolerance)
+    return part_of(content, path, domain, outputs)
+
+
+def open_source(
+    path: PathLike,
+    format: Format | None,
+    combine: Combine | None,
+    bound: float | None,
+    feasibility: bool,
+    tolerance: float | None,
+) -> Envelope | Law:
+    """The first half of `read`: all that the source holds. A law is left as its regions."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a file name or a formula; got {type(path).__name__}")
     if bound is not None:
@@ -79,7 +102,7 @@ def read(
         format = choose("format", format, FORMATS)
     if combine is not None:
         combine = choose("combine", combine, get_args(Combine))
-    options = Options(combine, bound, feasibility)
+    options = Options(combine, bound, feasibility, tolerance)
 
     if _is_given_in_place(path, format):
         from reluc_models.io.formula import parse
@@ -91,9 +114,19 @@ def read(
         format = format or detect(path)
         reader = FORMATS[format]
         module = importlib.import_module(reader.module)
-        f = module.read(path, options) if reader.takes_options else module.read(path)
+        content = module.read(path, options) if reader.takes_options else module.read(path)
         _refuse_other_options(format, options)
-        return f
+        return content
+
+
+def part_of(content: Envelope | Law, path: PathLike, domain: Domain, outputs: OutputKey | None) -> Envelope:
+    """The second half of `read`: the envelope of what is wanted from the source."""
+    if isinstance(content, Law):
+        with reading(path), working(f"reading {Path(path).name}"):
+            return content.envelope(domain, outputs)
+    if domain is not None:
+        raise Error("only a piecewise-affine law is read on a domain; give the domain when you prune or compile")
+    return content if outputs is None else content[outputs]
 
 
 def _one_number(bound: float) -> float:
@@ -112,8 +145,8 @@ def _is_given_in_place(path: PathLike, format: Format | None) -> bool:
 def _refuse_other_options(format: Format, options: Options) -> None:
     """Refuse an option that the format does not take, so that none is silently ignored."""
     reader = FORMATS[format]
-    if not reader.takes_feasibility:
-        options.refuse_feasibility()
+    if not reader.may_be_law:
+        options.refuse_those_of_a_law()
     if reader.takes_options:
         return
     if options.bound is not None or (options.combine and options.combine != reader.own_combine):

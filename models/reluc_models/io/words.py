@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Format = Literal["csv", "parquet", "npy", "npz", "json", "formula", "onnx", "sddp", "msppy", "sarsop", "alpha", "ine"]
+Format = Literal[
+    "csv", "parquet", "npy", "npz", "json", "formula", "onnx", "sddp", "msppy", "sarsop", "alpha", "ine", "mpt"
+]
 Combine = Literal["max", "min"]
 
 # The arrays of an .npz file that hold its names. A plainer word could be one that a user's file has for other data.
