@@ -12,7 +12,7 @@ from pathlib import Path
 
 import timing
 
-MODULES = ["compiling", "evaluating", "files", "on_gpu", "verifying", "modelling", "shrinking", "doors"]
+MODULES = ["compiling", "evaluating", "files", "on_gpu", "verifying", "modelling", "shrinking", "embedding", "doors"]
 
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import SupportsIndex, get_args
 
 from reluc.backends.builder import Graph
+from reluc.backends.c.writing import write_c
 from reluc.backends.dense import dense_form
 from reluc.backends.fast import fast_form
 from reluc.backends.relu import relu_form
@@ -19,11 +20,10 @@ from reluc.lower.pair import pair, pair_by_halving
 from reluc.lower.schedule import schedule
 from reluc.lower.search import fewest_units
 from reluc.network import Network
-from reluc.options import Form, Target
+from reluc.options import Form, Target, chosen_form
 from reluc.report import Report, describe
 from reluc.source import Source, require_envelope
 from reluc_models.envelope import Envelope
-from reluc_models.io.suffixes import require_onnx_name
 from reluc_models.ir.analysis import levels
 from reluc_models.ir.few_steps import in_few_steps
 from reluc_models.ir.program import Program
@@ -124,7 +124,7 @@ def _shallow_source(source: Source, program: Program) -> Source:
 def export(
     f: Envelope | Network,
     path: PathLike,
-    form: Form = "relu",
+    form: Form | None = None,
     dtype: PrecisionLike = "float64",
     target: Target = "cpu",
     tolerance: float = 1e-4,
@@ -138,27 +138,31 @@ def export(
     error: ErrorLike | None = None,
     pieces: SupportsIndex | None = None,
 ) -> Report:
-    """Write an ONNX file that maps `x`, of shape (N, inputs), to `y`, of shape (N, outputs). Returns its report.
+    """Write an ONNX file, or C source with its header. Returns the report.
+
+    An ONNX file maps `x`, of shape (N, inputs), to `y`, of shape (N, outputs). For C, `law.c` defines `law(x, y)`,
+    which takes one point.
 
     The file runs against the float64 envelope before it takes its name. If it fails, any old file stays as it was.
+    Running C takes a C compiler, and the report says if there was none.
 
     Args:
         f: An envelope, or a network that is already compiled.
         path: The file to write.
-        form: "relu" for any runtime, "dense" for verifiers, or "fast" to serve.
+        form: "relu" for any runtime, "dense" for verifiers, "fast" to serve, or "c" to embed. By default it is "c"
+            if the path ends in .c, and otherwise "relu".
         dtype: The file's type: "float64" or "float32".
         target: What the `fast` form is tuned for: "cpu" or "gpu".
         tolerance: What the ReLUs may add to the type's own rounding, as a share of how much each output varies.
             docs/rounding.md says how that is measured.
-        winner: Whether a `fast` file also gives the winning piece, of shape (N, outputs).
-        gradient: Whether a `fast` file also gives the gradient, of shape (N, outputs, inputs).
+        winner: Whether a `fast` or `c` file also gives the winning piece of each output.
+        gradient: Whether a `fast` or `c` file also gives the gradient, of shape (outputs, inputs) at each point.
         domain, optimize, prune, depth, error, pieces: As for `compile`.
 
     >>> reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", dtype="float32").depth
     2
     """
-    require_onnx_name(path)
-    form = choose("form", form, get_args(Form))
+    form = chosen_form(path, form)
     target = choose("target", target, get_args(Target))
     precision = precision_name(dtype)
     tolerance = positive(tolerance, "tolerance")
@@ -166,17 +170,21 @@ def export(
         _refuse_given(depth=depth is not None, optimize=not optimize, prune=prune, domain=domain is not None)
         _refuse_given(error=error is not None, pieces=pieces is not None)
 
-    if form == "fast":
+    if form == "c" and target == "gpu":
+        raise Error('the c form runs on a CPU; leave target out, or use form="fast"')
+    if form in ("fast", "c"):
         if depth is not None:
-            raise Error('the fast form has no layers, so it takes no depth; use form="relu" or "dense"')
+            raise Error(f'the {form} form has no layers, so it takes no depth; use form="relu" or "dense"')
         source = f.source if isinstance(f, Network) else Source.of(f, domain, prune, error, pieces)
         want = Want(winner, gradient)
         program = in_few_steps(simplify(source.program), keeps_winners=not want.only_values)
+        if form == "c":
+            return write_c(program, path, source, precision, want, tolerance)
         graph = fast_form(program, source, precision, target, want)
         return write_checked(graph, path, source, _of_file(describe(source), form, graph), tolerance, Contents(program))
 
     if winner or gradient:
-        raise Error('winner and gradient outputs need form="fast"; a ReLU network has only its values')
+        raise Error('winner and gradient outputs need form="fast" or "c"; a ReLU network has only its values')
     net = f if isinstance(f, Network) else compile(f, domain, optimize, prune, depth, error=error, pieces=pieces)
     source = net.source
     report = net.report()

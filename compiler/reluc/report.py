@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict
 
 from reluc.options import Form
 from reluc.source import Source
@@ -19,6 +19,14 @@ OUTSIDE_TEXT: dict[Outside, str] = {
     "right": "outside it, a bare file is still right, but for rounding",
     "wrong": "outside it, a bare file may be wrong without a sign",
 }
+C_FIELDS = ("functions", "flash_bytes", "ram_bytes", "operations", "reentrant", "not_run")
+
+
+class Cost(TypedDict):
+    """What one call of a C function takes."""
+
+    ram_bytes: int
+    operations: int
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Report:
     Attributes:
         inputs: The length d of a point.
         outputs: The number of outputs.
-        units: The ReLUs in all the hidden layers. The `fast` form has 0.
+        units: The ReLUs in all the hidden layers. The `fast` and `c` forms have 0.
         depth: The number of hidden layers.
         pieces: How many affine functions the maxima and minima choose among.
         pruned: How many more there were before pruning.
@@ -54,6 +62,12 @@ class Report:
         rounding_error: The largest error that `export` saw when it ran the file.
         rounding_bound: The most that rounding can put the file off, anywhere in `rounding_domain`.
         rounding_domain: The domain's box, with each open side closed as far out as the tolerance allows.
+        functions: The functions of a C file by name, each with the `ram_bytes` and `operations` of one call.
+        flash_bytes: Its constant tables. The code that reads them adds a little.
+        ram_bytes: Its scratch memory: the most that a call puts on the stack, or all that is static.
+        operations: The multiply-adds and comparisons of one call for the values. Every point takes the same.
+        reentrant: Whether the scratch memory is on the stack, so that calls may overlap.
+        not_run: Why `export` could not run the C file to check it; None if it did.
 
     >>> print(reluc.compile(reluc.parse("max(x, y)")).report())
     function        2 inputs -> 1 output
@@ -89,6 +103,12 @@ class Report:
     rounding_error: float | MaybeNone = None
     rounding_bound: float | MaybeNone = None
     rounding_domain: BoxJson | MaybeNone = None
+    functions: dict[str, Cost] | MaybeNone = None
+    flash_bytes: int | MaybeNone = None
+    ram_bytes: int | MaybeNone = None
+    operations: int | MaybeNone = None
+    reentrant: bool | MaybeNone = None
+    not_run: str | MaybeNone = None
 
     def to_json(self) -> dict[str, object]:
         """Every field by its name, ready for `json.dumps`. An infinite bound becomes None, as JSON has no infinity.
@@ -131,10 +151,21 @@ class Report:
             yield "ReLUs in file", f"{self.relus:,}, {self.relu_depth:,} deep"
         if self.operators:
             yield "operators", ", ".join(f"{name} x{count}" for name, count in self.operators.items())
+        if self.functions:
+            yield from self._c_lines(self.functions)
         if self.rounding_error is not None:
             yield "rounding seen", f"{self.rounding_error:.2g}"
         if self.rounding_domain:  # Release 0.1.0 recorded no box, and its figure was only an estimate.
             yield "rounding bound", f"{self._rounding_text()}, within {_domain_text(self.rounding_domain)}"
+
+    def _c_lines(self, functions: dict[str, Cost]) -> Iterator[tuple[str, str]]:
+        yield "flash", f"{self.flash_bytes:,} bytes of tables, and the code that reads them"
+        where = "on the stack" if self.reentrant else "static, so no two calls may overlap"
+        yield "RAM", f"{self.ram_bytes:,} bytes of scratch, {where}"
+        for name, cost in functions.items():
+            yield "each call", f"{name}: {cost['operations']:,} operations, {cost['ram_bytes']:,} bytes of scratch"
+        if self.not_run:
+            yield "self-check", f"not run: {self.not_run}"
 
     def _rounding_text(self) -> str:
         if self.rounding_bound in (None, math.inf):

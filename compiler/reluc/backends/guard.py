@@ -51,7 +51,7 @@ def guarded_by_comparing(y: Tensor, domain: Box, ops: OnnxOps, X: Tensor) -> Ten
         excess = ops.max(excesses, axis=1, keepdims=True)
         if box.strict:
             off_simplex = graph.op("Abs", ops.sum(X, axis=1, keepdims=True) - graph.constant(1.0))
-            excess = graph.op("Max", excess, off_simplex - graph.constant(_sum_slack(box, graph.dtype)))
+            excess = graph.op("Max", excess, off_simplex - graph.constant(sum_slack(box, graph.dtype)))
         is_inside = graph.op("LessOrEqual", excess, graph.constant(0.0))
         nan = graph.constant(np.nan)
     with graph.naming(GUARDED_PREFIX):
@@ -75,7 +75,7 @@ def _side_rows(box: Box, dtype: np.dtype) -> sparse.csr_array:
     slopes = [-identity, identity]
     biases = [box.lo, -box.hi]
     if box.strict:
-        slack = _sum_slack(box, dtype)
+        slack = sum_slack(box, dtype)
         slopes.append(sparse.csr_array(np.outer([-1.0, 1.0], np.ones(inputs))))
         biases.append(np.array([1 - slack, -1 - slack]))
     bias = np.concatenate(biases)
@@ -83,6 +83,6 @@ def _side_rows(box: Box, dtype: np.dtype) -> sparse.csr_array:
     return sparse.hstack([sparse.csr_array(bias[:, None]), sparse.vstack(slopes)], format="csr")[closed]
 
 
-def _sum_slack(box: Box, dtype: np.dtype) -> float:
+def sum_slack(box: Box, dtype: np.dtype) -> float:
     """How far from 1 the inputs' sum may be: what `Box.require` allows, and what adding them in the type can add."""
     return box.sum_slack + float(np.finfo(dtype).eps) * (len(box.lo) + 2)

@@ -23,7 +23,7 @@ from reluc.backends.builder import Graph, declaration
 from reluc.checks.contents import Contents
 from reluc.checks.digests import BLANK, content_digest, data_digest, source_digest
 from reluc.checks.exports import require_within_tolerance
-from reluc.report import Report
+from reluc.report import C_FIELDS, Report
 from reluc.source import Source
 from reluc_models.io.files import replacing
 from reluc_runtime.base.progress import working
@@ -56,12 +56,13 @@ def write_checked(
     ):
         content = _serialized(graph, data_file)
         model = Model(content + _metadata_field(metadata), final.parent)
-        rounding = require_within_tolerance(model, source, graph.precision, tolerance, contents)
+        rounding = require_within_tolerance(model.run_unchecked, source, graph.precision, tolerance, contents)
         report = replace(report, rounding_bound=rounding.bound, rounding_domain=rounding.box.to_json())
         if rounding.reach is not None:
             metadata["reach"] = rounding.reach.to_json()
+        recorded = {name: value for name, value in report.to_json().items() if name not in C_FIELDS}
         size = file.write(content)
-        size += file.write(_sealed_field(metadata | {"report": report.to_json()}, content, source, data_file))
+        size += file.write(_sealed_field(metadata | {"report": recorded}, content, source, data_file))
     if data_file is not None:
         size += data_file.stat().st_size
     return replace(report, dtype=graph.precision, rounding_error=rounding.seen, file_size=size)

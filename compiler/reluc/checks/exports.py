@@ -1,5 +1,6 @@
 """What every exported file is held to, before it takes its name."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,33 +14,36 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed
 from reluc_runtime.base.types import Array, Precision
 from reluc_runtime.reach import Reach
-from reluc_runtime.sessions import Model
 
 
 class Rounding(NamedTuple):
     """How far a file is from its envelope."""
 
-    seen: float  # At the points that were tried.
+    seen: float | None  # At the points that were tried; None if the file could not be run.
     bound: float  # The worst case, throughout `box`.
     box: Box
     reach: Reach | None  # The rule for points beyond that box; None if the domain has none.
 
 
 def require_within_tolerance(
-    model: Model, source: Source, precision: Precision, tolerance: float, contents: Contents
+    run: Callable[[Array], Array | None], source: Source, precision: Precision, tolerance: float, contents: Contents
 ) -> Rounding:
-    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so."""
+    """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so.
+
+    `run` gives the file's values at some points, or None if this machine cannot run it.
+    """
     accuracy = assess(source, precision, tolerance, contents.trees, contents.is_shallow)
-    found = model.run_unchecked(accuracy.points)
-    if worst := accuracy.worst_seen(found, 0.0 if contents.layers is None else _of_shifts(source, precision)):
-        raise _refusal(f"is off by {worst}", precision)
+    found = run(accuracy.points)
+    unavoidable = 0.0 if contents.layers is None else _of_shifts(source, precision)
+    if found is not None and (worst := accuracy.worst_seen(found, unavoidable)):
+        raise _refusal(f"is off by {worst}", precision, contents)
     if worst := accuracy.worst_rounding():
-        raise _refusal(f"may round by {worst}", precision)
+        raise _refusal(f"may round by {worst}", precision, contents)
 
     goal = tolerance * accuracy.allowance.spread
     bound, box = worst_case(source, contents, precision, accuracy.natural, goal)
     return Rounding(
-        seen=float(abs(found - accuracy.values).max()),
+        seen=None if found is None else float(abs(found - accuracy.values).max()),
         bound=_up_to_two_digits(bound),
         box=box,
         reach=None if source.domain.bounded else accuracy.reach(box),
@@ -56,10 +60,13 @@ def _of_shifts(source: Source, precision: Precision) -> Array | float:
     return direct_error(source.program, corners, precision).max(axis=0)
 
 
-def _refusal(finding: str, precision: Precision) -> CheckFailed:
-    wider_type = 'dtype="float64" or ' if precision == "float32" else ""
+def _refusal(finding: str, precision: Precision, contents: Contents) -> CheckFailed:
+    options = ['dtype="float64"'] if precision == "float32" else []
+    if contents.trees is not None:
+        options.append('form="fast"')
+    other_export = f"export with {' or '.join(options)}, " if options else ""
     return CheckFailed(
-        f'export refused: the {precision} file {finding}; export with {wider_type}form="fast", give a narrower '
+        f"export refused: the {precision} file {finding}; {other_export}give a narrower "
         "domain, drop huge losing pieces with prune=True, or raise the tolerance"
     )
 

@@ -19,8 +19,8 @@ from reluc.cli.options import (
     parse_domain,
 )
 from reluc.cli.output import answer
-from reluc.options import Form, Target
-from reluc_models.io.suffixes import require_onnx_name, require_property_name, without_gzip
+from reluc.options import Form, Target, chosen_form
+from reluc_models.io.suffixes import require_property_name, without_gzip
 from reluc_runtime.base.errors import CheckFailed, Error, choose
 from reluc_runtime.base.progress import working
 
@@ -35,10 +35,11 @@ MOST_DEFAULT_DENSE_WEIGHTS = 1 << 25
 
 @dataclass(frozen=True)
 class FileOptions:
-    """What kind of ONNX file to write."""
+    """What kind of file to write."""
 
     form: Annotated[
-        str | None, Option(help="relu (the default) for any runtime, dense for verifiers, fast to serve.")
+        str | None,
+        Option(help="relu (the default) for any runtime, dense for verifiers, fast to serve, c for a .c file."),
     ] = None
     dtype: Annotated[str, Option(help="float64 or float32.")] = "float64"
     target: Annotated[str, Option(help="cpu or gpu, for the fast form.")] = "cpu"
@@ -52,7 +53,7 @@ class FileOptions:
             f,
             path,
             domain=parse_domain(network.domain),
-            form=choose("form", self.form or "relu", get_args(Form)),
+            form=chosen_form(path, self.form),
             target=choose("target", self.target, get_args(Target)),
             dtype=precision_name(self.dtype),
             tolerance=tolerance,
@@ -69,7 +70,7 @@ class FileOptions:
 def compile(
     *,
     source: Source,
-    output: Annotated[str, Option("--output", "-o", help="The ONNX file to write.")],
+    output: Annotated[str, Option("--output", "-o", help="The file to write: ONNX, or C if it ends in .c.")],
     file_options: FileOptions,
     network_options: NetworkOptions,
     tolerance: Annotated[float, Option(help="The error allowed, as a share of how much f varies.")] = 1e-4,
@@ -78,11 +79,12 @@ def compile(
     source_options: SourceOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Compile an envelope to a checked ONNX file, and report its size and depth."""
+    """Compile an envelope to a checked ONNX or C file, and report its size."""
     from reluc_models.io.files import refuse_overwrite, replacing
 
     refuse_overwrite(output, source, vnnlib)
-    require_onnx_name(output)
+    if chosen_form(output, file_options.form) == "c" and vnnlib is not None:
+        raise Error("--property makes a network for a verifier, which reads ONNX; end the output's name in .onnx")
     if property_output and vnnlib is None:
         raise Error("--property-output needs --property, the property to fold into the network")
     if property_output:

@@ -63,9 +63,5 @@ def chosen_suffix(path: PathLike, what: str, allowed: Sequence[str]) -> str:
     raise Error(f"cannot write {path}: reluc does not write {what} as {kind}; end the name in {choices}")
 
 
-def require_onnx_name(path: PathLike) -> None:
-    chosen_suffix(path, "an exported network", [".onnx"])
-
-
 def require_property_name(path: PathLike) -> None:
     chosen_suffix(path, "a property", [".vnnlib"])

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 GZIP_START = b"\x1f\x8b"
+C_MARK = b"/* Written by reluc."  # How an exported C file and its header start.
 HEAD_BYTES = 1 << 16  # What `peek` shows of a file that has just been opened.
 
 # Real files unpack to about 10 times their size, and a file that is made to exhaust memory to 1,000 times.
@@ -26,6 +27,9 @@ def open_bytes(path: PathLike) -> io.BufferedReader:
     """A file or a pipe as a stream of bytes, unpacked as they are read. It is `seekable` only if it is a plain file."""
     file = open(path, "rb", buffering=HEAD_BYTES)  # noqa: SIM115 (The caller closes it.)
     assert isinstance(file, io.BufferedReader)
+    if file.peek().startswith(C_MARK):
+        file.close()
+        raise OSError("it is exported C, which only a C compiler reads; use its source, or export that to .onnx")
     if file.peek().startswith(GZIP_START):
         return io.BufferedReader(_Unpacking(file), HEAD_BYTES)
     return file
