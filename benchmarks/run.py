@@ -12,7 +12,18 @@ from pathlib import Path
 
 import timing
 
-MODULES = ["compiling", "evaluating", "files", "on_gpu", "verifying", "modelling", "shrinking", "embedding", "doors"]
+MODULES = [
+    "compiling",
+    "evaluating",
+    "looping",
+    "files",
+    "on_gpu",
+    "verifying",
+    "modelling",
+    "shrinking",
+    "embedding",
+    "doors",
+]
 
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))

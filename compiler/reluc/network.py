@@ -22,6 +22,7 @@ from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import input_labels, listing, sum_text
 from reluc_runtime.base.ragged import batches, offsets_of
 from reluc_runtime.base.types import Array, Points
+from reluc_runtime.cpu.layers import LayersAtOnePoint
 from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
@@ -104,7 +105,9 @@ class Network:
         points, single = as_points(by_name(X, self.envelope.named_inputs, inputs), inputs)
         if not self.domain.everywhere:
             self.domain.require(points)
-        result = self.run_unchecked(points)
+        result = self._at_one_point.run(points) if len(points) == 1 else None
+        if result is None:
+            result = self.run_unchecked(points)
         self._reach.require(points, result)
         return as_result(result, single)
 
@@ -126,6 +129,10 @@ class Network:
             result[rows] = values.T
         result[np.isnan(points).any(axis=1)] = np.nan
         return result
+
+    @functools.cached_property
+    def _at_one_point(self) -> LayersAtOnePoint:
+        return LayersAtOnePoint(self.layers)
 
     @functools.cached_property
     def _reach(self) -> Reach:

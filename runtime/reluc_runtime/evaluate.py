@@ -7,11 +7,13 @@ Everything else becomes an array and goes to an `Evaluator`, whose `run` chooses
 |------------|-----------------------------------------------------|----------------------------------------------|
 | shortcut   | a small job: the values of a plain max or min       | one matrix product and a max, in numpy       |
 | staged     | any other small job, and what the kernels cannot do | whole-array steps, in numpy                  |
+| pointwise  | one point, or the gradients at a few                | a kernel that takes the points in turn       |
 | index      | many pieces of few inputs, once it has paid         | the head by lookup, the tail in numpy        |
 | few points | the values of a large plain max or min              | a kernel with a piece in each SIMD lane      |
 | fused      | all other values and winners                        | a kernel with a point in each SIMD lane      |
 | scan       | all other gradients                                 | the head in that kernel, the tail in numpy   |
 
+A job is small until the kernels are loaded: by one large job, or by many small ones. See cpu/loading.py.
 A call that chooses one output for each point goes to one_output.py first.
 """
 
@@ -33,7 +35,7 @@ from reluc_runtime.cpu.in_numpy import Shortcut, Staged
 from reluc_runtime.cpu.index import Index
 from reluc_runtime.cpu.jit import THREADS
 from reluc_runtime.cpu.limits import can_index
-from reluc_runtime.cpu.loading import VALUE_WORK, load_kernels, uses_kernels
+from reluc_runtime.cpu.loading import STEP_WORK, VALUE_WORK, SmallJobs, load_kernels, uses_kernels
 from reluc_runtime.one_output import OneOutput
 from reluc_runtime.plan import Plan
 from reluc_runtime.staged.ops import GRADIENT, VALUE, WINNER, Want
@@ -52,6 +54,9 @@ FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
 CACHE_BYTES = 8 << 20  # About what a processor's last cache holds.
+LINK_WORK = 16  # What the pointwise kernel spends on a link or a slot, in numpy's multiply-adds.
+MOST_POINTWISE_FAN_IN = 16  # With longer sums, as in a dense network, even a tile is quicker than link by link.
+LEAST_INDEXED_WEIGHTS = 1 << 16  # With fewer, the pointwise kernel tries them all before the index could be asked.
 
 
 class Evaluator:
@@ -74,23 +79,33 @@ class Evaluator:
         # A kernel keeps its winners in floats, which count exactly only so far.
         self.kernels_can_count = max(plan.highest_number, pieces) < 2 ** np.finfo(dtype).nmant
 
+        self._small_jobs = SmallJobs(dtype)
+        self._steps_work = STEP_WORK * (len(plan.steps) + 1)  # The tail's steps, the head, and the call itself.
+        is_smooth = plan.head.tau is not None or plan.tau.any()
+        self._can_go_pointwise = self.kernels_can_count and not is_smooth
+        self._most_pointwise = int(self._can_go_pointwise and len(plan.source) <= MOST_POINTWISE_FAN_IN * plan.slots)
+        gradient_work = self.work_per_point + LINK_WORK * len(plan.outputs) * (len(plan.source) + plan.slots)
+        self._most_pointwise_gradients = self._can_go_pointwise * _passes(GRADIENT) * self._steps_work // gradient_work
+        self._has_large_head = plan.head.A.size >= LEAST_INDEXED_WEIGHTS
+
     def run(self, X: Array, want: Want) -> Array:
         """Choose a back end for C-ordered (n, inputs) points, and run it.
 
         `want` is `VALUE` or `WINNER`, which give (n, outputs); or `GRADIENT`, which gives (n, outputs, inputs).
         """
         points = len(X)
-        work = points * self.work_per_point
-        if want is VALUE:
-            in_kernels = points > self.most_for_numpy and uses_kernels(self.dtype, work)
-        else:
-            in_kernels = uses_kernels(self.dtype, work) and self._kernels_can_give(want)
+        if want is VALUE and points <= self.most_for_numpy:
+            return self._in_numpy(X, want)
+        if not uses_kernels(self.dtype, points * self.work_per_point):
+            return self._in_numpy(X, want)
 
-        if not in_kernels:
-            if want is VALUE and self.shortcut and points <= self.shortcut.most_points:
-                return self.shortcut.value(X)
+        is_few = 0 < points <= (self._most_pointwise_gradients if want is GRADIENT else self._most_pointwise)
+        if is_few and not (self._has_large_head and self.index and self.index.useful):
+            results = self.fused.pointwise_kernel.run(X, want)
+            return self.staged.run(X, want) if results is None else results
+
+        if want is not VALUE and not self._kernels_can_give(want):
             return self.staged.run(X, want)
-
         if self.index and self.index.prepare(X):
             return self.head_first.run(X, want, self.index.look_up)
 
@@ -103,6 +118,16 @@ class Evaluator:
         if self.plan.head.tau is None:
             return self.head_first.run(X, GRADIENT, self.scan.maxima)
         return self.staged.run(X, GRADIENT, head=self.scan.log_sum_exps)
+
+    def _in_numpy(self, X: Array, want: Want) -> Array:
+        """Each job counts toward loading the kernels, by the time that they could have saved."""
+        points = len(X)
+        if want is VALUE and self.shortcut and points <= self.shortcut.most_points:
+            if points > self.most_for_numpy:
+                self._small_jobs.add(points * self.work_per_point)
+            return self.shortcut.value(X)
+        self._small_jobs.add(points * self.work_per_point + _passes(want) * self._steps_work)
+        return self.staged.run(X, want)
 
     def looks_up(self, X: Array) -> bool:
         """Whether the cell index gives all the outputs sooner than a scan gives one. Asking counts toward it."""
@@ -139,15 +164,24 @@ class Evaluator:
         load_kernels(self.dtype)
         self.run(np.zeros((self.most_for_numpy + 1, self.plan.inputs), self.dtype), VALUE)
         _ = self.fused.kernel  # Loads it, in case that call took another back end.
+        if self._most_pointwise or self._most_pointwise_gradients:
+            _ = self.fused.pointwise_kernel
         if self.index and box.bounded:
             self.index.build(box.lo, box.hi)
 
 
+def _passes(want: Want) -> int:
+    """How many times as long as for the values a step takes in numpy."""
+    if want.gradient:
+        return 4
+    return 2 if want.winner else 1
+
+
 def _most_for_numpy(plan: Plan) -> int:
     """Up to so many points, numpy beats the kernels. With few pieces of many inputs, those mostly copy X."""
-    if plan.sign and 2 * len(plan.head.b) <= plan.inputs:
-        return 128
-    return 0
+    if not plan.sign:
+        return 0
+    return 128 if 2 * len(plan.head.b) <= plan.inputs else 1
 
 
 def _most_for_few_points(plan: Plan, dtype: np.dtype) -> int:

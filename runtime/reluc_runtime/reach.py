@@ -13,6 +13,7 @@ import numpy as np
 
 from reluc_runtime.base.box import Box, BoxJson
 from reluc_runtime.base.errors import point_error, show_point
+from reluc_runtime.base.fence import Fence
 from reluc_runtime.base.types import Array
 
 
@@ -45,8 +46,14 @@ class Reach:
         """The range that every input may have."""
         return float(self.box.lo.max()), float(self.box.hi.min())
 
+    @functools.cached_property
+    def _fence(self) -> Fence:
+        return Fence(self.box.lo, self.box.hi, self.box.lo.dtype)
+
     def require(self, points: Array, values: Array, first: int = 0) -> None:
         """Refuse (n, outputs) values that may be wrong. `first` is the number of the first point."""
+        if len(points) == 1 and self._fence.holds(points):
+            return
         lo, hi = self._cube
         if not points.size or (lo <= float(points.min()) and float(points.max()) <= hi):  # The usual case, and quick.
             return

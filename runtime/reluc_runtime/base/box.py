@@ -58,7 +58,7 @@ class Box:
     def __reduce__(self) -> tuple[type["Box"], tuple[Array, Array, bool, bool]]:
         return Box, (self.lo, self.hi, self.simplex, self.strict)  # Without what is cached.
 
-    @property
+    @functools.cached_property
     def everywhere(self) -> bool:
         return bool(np.isinf(self.lo).all() and np.isinf(self.hi).all())
 

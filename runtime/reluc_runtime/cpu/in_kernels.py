@@ -18,6 +18,7 @@ from reluc_runtime.staged.ops import VALUE, WINNER, Result, Want
 if TYPE_CHECKING:
     from reluc_runtime.cpu.few_points import FewPointsKernel
     from reluc_runtime.cpu.kernel import Kernel
+    from reluc_runtime.cpu.pointwise import PointwiseKernel
 
 
 class Fused:
@@ -38,6 +39,12 @@ class Fused:
         from reluc_runtime.cpu.few_points import FewPointsKernel
 
         return FewPointsKernel(self._staged.plan.head, self._staged.dtype)
+
+    @functools.cached_property
+    def pointwise_kernel(self) -> "PointwiseKernel":
+        from reluc_runtime.cpu.pointwise import PointwiseKernel
+
+        return PointwiseKernel(self._staged.plan, self._staged.dtype)
 
     def value(self, X: Array) -> Array:
         values, all_finite = self.kernel.values(X)

@@ -1,6 +1,6 @@
 """Compiling numba functions on first use, and running them on several threads.
 
-A compiled function states its argument types in its annotations, with `int`, `float` and the aliases below:
+A compiled function states its argument types in its annotations, with `bool`, `int`, `float` and the aliases below:
 
     def scale(counters: Counters, factor: float, X: Matrix, out: Written[Matrix]) -> None: ...
 
@@ -24,7 +24,7 @@ from reluc_runtime.cpu.pool import Pool
 if TYPE_CHECKING:
     import numba
 
-Function: TypeAlias = Callable[..., None]
+Function: TypeAlias = Callable[..., bool | None]
 
 
 class Layout(NamedTuple):
@@ -110,6 +110,8 @@ def _compile(function: Function, dtype: np.dtype) -> Function:
 def _numba_type(annotation: type, dtype: np.dtype) -> "numba.types.Type":
     import numba
 
+    if annotation is bool:
+        return numba.boolean
     if annotation is int:
         return numba.int64
     if annotation is float:

@@ -17,10 +17,10 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._unstarted = threading.Semaphore(size)
-        self._jobs: queue.SimpleQueue[tuple[Future[None], Callable[[], None]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Future[None], Callable[[], object]]] = queue.SimpleQueue()
         self._has_thread = False
 
-    def offer(self, function: Callable[..., None], *args: object) -> Future[None]:
+    def offer(self, function: Callable[..., object], *args: object) -> Future[None]:
         """Let a thread run `function(*args)`. There may be none, so cancel the future before waiting for it."""
         if self._unstarted.acquire(blocking=False):
             with contextlib.suppress(RuntimeError):  # Python is exiting, or the system has no thread to give.
@@ -36,7 +36,7 @@ class Pool:
             _run(*self._jobs.get())  # In a function of its own, so that an idle thread holds no arrays.
 
 
-def _run(future: Future[None], job: Callable[[], None]) -> None:
+def _run(future: Future[None], job: Callable[[], object]) -> None:
     if not future.set_running_or_notify_cancel():
         return
     try:

@@ -164,7 +164,7 @@ def split_into_stages(plan: Plan, locations: Locations, number_type: type[np.num
     A step of sums is one stage. A step of maxima is its floors, and then the others by size, so that padding at most
     doubles the work.
     """
-    numbers = _link_numbers(plan).astype(number_type)
+    numbers = link_numbers(plan).astype(number_type)
     fan_in = np.diff(plan.offsets)
     floor_link = _floor_links(plan)
     is_read = np.zeros(plan.slots, bool)
@@ -188,7 +188,7 @@ def split_into_stages(plan: Plan, locations: Locations, number_type: type[np.num
     return stages
 
 
-def _link_numbers(plan: Plan) -> Array:
+def link_numbers(plan: Plan) -> Array:
     """The links' numbers; or their ranks if there are no winners. They then only break ties, and may be of any size."""
     return plan.number if plan.no_winner is None else np.unique(plan.number, return_inverse=True)[1]
 
