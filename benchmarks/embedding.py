@@ -72,7 +72,7 @@ def condensed(law):
 
 
 def seconds_in_daqp(law, X, starts_warm):
-    """The mean over the points of each one's quickest solve, by DAQP's own clock. Setup and update are not counted."""
+    """Each point's quickest solve by DAQP's own clock, which counts neither setup nor update; and its first move."""
     import daqp
 
     H, F = condensed(law)

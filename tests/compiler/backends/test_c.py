@@ -126,7 +126,7 @@ def test_it_calls_no_library_and_the_report_has_its_size(compiler, path, rng):
     assert list(report.functions) == ["law", "law_winner", "law_gradient"]
 
 
-def test_it_reads_and_writes_only_its_own_memory(path, rng, no_self_check):
+def test_every_kind_of_step_is_right_and_has_no_undefined_behaviour(path, rng, no_self_check):
     f = every_kind_of_step(rng)
     reluc.export(f, path, winner=True, gradient=True)
     law = Compiled(path, "-O0", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
@@ -143,8 +143,7 @@ def test_it_compiles_for_a_microcontroller(processor, path, rng, no_self_check):
     compiler = shutil.which("arm-none-eabi-gcc") or CLANG
     if compiler is None:
         pytest.skip("there is no compiler for Cortex-M; `.ci/run` shows how to get one")
-    if compiler == CLANG:
-        flags.append("--target=arm-none-eabi")
+    flags.append("--target=arm-none-eabi" if compiler == CLANG else "-ffreestanding")  # gcc may come with no library.
     reluc.export(every_kind_of_step(rng), path, dtype="float32", domain=(-9, 9), winner=True, gradient=True)
     needed = undefined_symbols(object_of(path, compiler, *flags))
     # Without an FPU, the compiler's own helpers do the arithmetic. None of them may be for double.

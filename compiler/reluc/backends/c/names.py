@@ -35,7 +35,8 @@ LIBRARY = """
     puts qsort quick_exit raise rand random read realloc remove rename rewind rindex sbrk select setbuf setjmp setlocale
     setvbuf signal signgam sleep srand srandom stat stderr stdin stdout stpcpy stpncpy sync system time times timezone
     tmpfile tmpnam toascii tolower toupper towlower towupper ungetc unlink unreachable wait wctomb write
-    BUFSIZ EDOM EOF ERANGE FILE HUGE_VAL I INFINITY NAN NULL
+    fwide iswctype jmp_buf math_errhandling mbrlen mbrtowc mbsinit mbsrtowcs towctrans wcrtomb wcsrtombs wcstombs wctob
+    wctrans BUFSIZ CLOCKS_PER_SEC EDOM EILSEQ EOF ERANGE FILE HUGE_VAL I INFINITY NAN NULL WEOF
 """
 LIBRARY_FAMILIES = (
     rf"c?({'|'.join(MATHEMATICS.split())})(f|l|[fd]\d+x?)?(_r)?",
@@ -46,7 +47,9 @@ LIBRARY_FAMILIES = (
     r"v?(as|d|f|s|sn)?w?(printf|scanf)",
     r"fe(clear|get|hold|raise|set|test|update)(env|except|exceptflag|round)",
     r"exec[lv][ep]?|va_(arg|copy|end|list|start)|\w+_(t|unlocked)",
-    r"(U?INT|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC|FLT|L?DBL|CHAR|U?LONG|RAND)\w*_(MAX|MIN|C|WIDTH|EPSILON|BIT)|M_PI",
+    r"(f|un)?(get|put)w(c|s|char)",
+    r"(U?INT|SIZE|PTRDIFF|WINT|[SUW]?CHAR|U?SHRT|U?L?LONG|RAND)\w*_(MAX|MIN|C|WIDTH|BIT)",
+    r"(EXIT|FE|FLT|FP|L?DBL|LC|SEEK|SIG)_[A-Z0-9_]+|M_PI",
 )
 # A header of one of these names would hide the system's own, once its folder is on the include path.
 HEADERS = """
