@@ -120,10 +120,8 @@ def bench_c_law():
     for name, X, starts_warm in [("random states", law["x_test"], False), ("a closed loop", closed_loop(f, law), True)]:
         times, moves = seconds_in_daqp(law, X, starts_warm)
         np.testing.assert_allclose(moves, f(X), atol=1e-5)
-        mean, worst = times.mean(), times.max()
-        figure = (
-            f"{mean / ours['-O2']:.2g}x its mean of {mean * 1e6:.2f} µs, {worst / ours['-O2']:.2g}x its slowest point"
-        )
+        gains = times / ours["-O2"]
+        figure = f"{gains.mean():.2g}x its mean of {times.mean() * 1e6:.2f} µs, {gains.max():.2g}x its slowest point"
         row(f"`-O2` against DAQP, {'warm' if starts_warm else 'cold'}, on {name}", figure, "5x")
 
 

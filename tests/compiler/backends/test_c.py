@@ -282,6 +282,20 @@ def test_without_a_working_compiler_the_report_says_so_and_the_files_are_the_sam
     assert contents(path.parent) == unchecked
 
 
+def test_a_pruned_policy_keeps_its_numbers_and_its_header_has_the_budget(path, rng):
+    A, b = tangent_planes(rng, 60, 2)
+    f = reluc.max_affine(A, b, actions=[f"go */ {i}" for i in range(60)])
+    report = reluc.export(f, path, domain=(-1, 1), error=0.05, winner=True)
+    X = rng.uniform(-1, 1, (50, 2))
+    law = Compiled(path)
+    winners = law.winner(X)[:, 0]
+    assert report.pruned > 0
+    assert_allclose(law(X)[:, 0], (A[winners] * X).sum(axis=1) + b[winners])
+    header = path.with_suffix(".h").read_text()
+    assert f"at most {report.error_bound:.4g} from the true function" in header
+    assert 'winner 59 is the action "go \\u002a/ 59"' in header
+
+
 def test_the_command_line(cli, path):
     status, out, _ = cli("compile", "max(x, y, 0)", "-o", path, "--dtype", "float32", "--domain", "-1,1", "--json")
     report = json.loads(out)
