@@ -44,7 +44,7 @@ class SourceOptions:
         bool, Option("--feasibility", help="Add to a law an output that is positive outside it.")
     ] = False
     law_tolerance: Annotated[
-        float | None, Option(help="How far a law's pieces may differ and still count as one, as in piecewise.")
+        float | None, Option(help="The largest jump in a law to take for rounding, as a share of its terms.")
     ] = None
 
     @property
@@ -60,13 +60,13 @@ class SourceOptions:
         Only a law takes a `domain`. Without one, a law is read on the box that `needed_on` gives for its count of
         inputs. Unless `only_selected`, any other source keeps all its outputs, and so their names y0, y1 and so on.
         """
-        from reluc_models.io.law import Law
+        from reluc_models.io.law import StoredLaw
         from reluc_models.io.reading import open_source, part_of
 
         format = choose("format", self.format, get_args(Format)) if self.format else None
         combine = choose("combine", self.combine, get_args(Combine)) if self.combine else None
         content = open_source(source, format, combine, self.bound, self.feasibility, self.law_tolerance)
-        is_law = isinstance(content, Law)
+        is_law = isinstance(content, StoredLaw)
         if is_law and domain is None and needed_on:
             domain = _with_width(needed_on(content.inputs), content.inputs)
         outputs = positions(content.output_names, self.select) if self.select and (is_law or only_selected) else None

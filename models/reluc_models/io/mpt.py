@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_models.io.files import open_content
-from reluc_models.io.law import Law
+from reluc_models.io.law import StoredLaw
 from reluc_models.io.options import Options
+from reluc_models.laws.law import Law
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array, PathLike
@@ -87,7 +88,7 @@ class Definitions:
         return text
 
 
-def read(path: PathLike, options: Options) -> Law:
+def read(path: PathLike, options: Options) -> StoredLaw:
     with open_content(path) as file:
         found = Definitions(file.read().decode("latin-1"))  # The code is ASCII, and comments may be in any encoding.
     layout = _layout(found)
@@ -106,7 +107,7 @@ def read(path: PathLike, options: Options) -> Law:
     intercepts = found.table("MPT_G", (regions, outputs), f"MPT_NR and {layout.outputs}")
 
     binding = np.flatnonzero(h < np.inf)
-    return Law(H[binding], h[binding], binding.searchsorted(offsets), slopes, intercepts, options)
+    return StoredLaw(Law(H[binding], h[binding], binding.searchsorted(offsets), slopes, intercepts), options)
 
 
 def _layout(found: Definitions) -> Layout:

@@ -7,7 +7,7 @@ import numpy as np
 
 from reluc_models.envelope import Envelope
 from reluc_models.io.files import on_disk, open_content
-from reluc_models.io.law import Law
+from reluc_models.io.law import StoredLaw
 from reluc_models.io.options import Options
 from reluc_models.io.sheet import Sheet
 from reluc_models.io.sheet_reading import envelope_of
@@ -20,6 +20,7 @@ from reluc_models.io.words import (
     NUMBER_COLUMN,
     OUTPUT_COLUMN,
 )
+from reluc_models.laws.law import Law
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
@@ -29,7 +30,7 @@ LAW = ("H", "h", "offsets", "F", "g")
 SAVED = (MAX_GROUP_COLUMN, NUMBER_COLUMN, ACTION_COLUMN, OUTPUT_COLUMN, NOTE_COLUMN, NPZ_INPUTS, NPZ_OUTPUTS)
 
 
-def read(path: PathLike, options: Options) -> Envelope | Law:
+def read(path: PathLike, options: Options) -> Envelope | StoredLaw:
     with open_content(path) as file, on_disk(path, file) as stored:
         arrays = _load(stored)
     return _pieces(arrays, options) if "A" in arrays else _law(arrays, options)
@@ -74,25 +75,19 @@ def _pieces(arrays: dict[str, Array], options: Options) -> Envelope:
     return envelope_of(sheet, options)
 
 
-def _law(arrays: dict[str, Array], options: Options) -> Law:
-    H = _finite_as_stored(arrays, "H")
-    h = _finite_as_stored(arrays, "h")
+def _law(arrays: dict[str, Array], options: Options) -> StoredLaw:
+    H = finite(arrays["H"], "H")
+    h = finite(arrays["h"], "h")
     starts = finite(arrays["offsets"], "offsets")
-    F = _finite_as_stored(arrays, "F")
-    g = _finite_as_stored(arrays, "g")
+    F = finite(arrays["F"], "F")
+    g = finite(arrays["g"], "g")
     offsets = np.append(starts, h.size).astype(np.int64)  # The file has no closing offset.
     in_order = offsets[0] == 0 and (np.diff(offsets) >= 0).all()
     if not (in_order and _shapes_agree(H, h, starts, F, g)):
         raise Error(
             "expected H (rows, d), h (rows,), F (regions, outputs, d), g (regions, outputs), and offsets (regions,)"
         )
-    return Law(H, h, offsets, F, g, options)
-
-
-def _finite_as_stored(arrays: dict[str, Array], name: str) -> Array:
-    """In float32 if it was stored so, in either byte order, and else in float64."""
-    values = finite(arrays[name], name)
-    return values.astype(np.float32) if arrays[name].dtype.type is np.float32 else values
+    return StoredLaw(Law(H, h, offsets, F, g), options)
 
 
 def _shapes_agree(H: Array, h: Array, starts: Array, F: Array, g: Array) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 from reluc_models.envelope import Envelope
 from reluc_models.io.detection import detect, is_formula
 from reluc_models.io.files import reading
-from reluc_models.io.law import Law
+from reluc_models.io.law import StoredLaw
 from reluc_models.io.options import Options
 from reluc_models.io.words import Combine, Format
 from reluc_models.output_keys import OutputKey
@@ -92,7 +92,7 @@ def open_source(
     bound: float | None,
     feasibility: bool,
     tolerance: float | None,
-) -> Envelope | Law:
+) -> Envelope | StoredLaw:
     """The first half of `read`: all that the source holds. A law is left as its regions."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a file name or a formula; got {type(path).__name__}")
@@ -119,9 +119,9 @@ def open_source(
         return content
 
 
-def part_of(content: Envelope | Law, path: PathLike, domain: Domain, outputs: OutputKey | None) -> Envelope:
+def part_of(content: Envelope | StoredLaw, path: PathLike, domain: Domain, outputs: OutputKey | None) -> Envelope:
     """The second half of `read`: the envelope of what is wanted from the source."""
-    if isinstance(content, Law):
+    if isinstance(content, StoredLaw):
         with reading(path), working(f"reading {Path(path).name}"):
             return content.envelope(domain, outputs)
     if domain is not None:

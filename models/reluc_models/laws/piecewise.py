@@ -1,61 +1,35 @@
 """`piecewise`: from regions with an affine law each to an envelope."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from reluc_models.budget import Budget
 from reluc_models.builders import affine
 from reluc_models.envelope import Envelope, stack
 from reluc_models.expr import algebra
 from reluc_models.expr.algebra import MAX
 from reluc_models.expr.nodes import Node
-from reluc_models.laws.continuity import require_continuity
-from reluc_models.laws.lattice import lattice_terms
-from reluc_models.laws.output import Output
-from reluc_models.laws.regions import Regions, magnitudes
+from reluc_models.laws.building import Builder, Built
+from reluc_models.laws.law import Halfspaces, Law, ParametricSolution
+from reluc_models.laws.margins import Digits, Inexact
+from reluc_models.laws.regions import Regions
 from reluc_models.laws.sharing import share_pairs
 from reluc_models.laws.violation import violation
-from reluc_models.lp.polytopes import Extents, extents
-from reluc_runtime.base.arguments import finite, positive, real
+from reluc_models.output_keys import OutputKey, chosen_rows
+from reluc_runtime.base.arguments import positive
 from reluc_runtime.base.box import Box, Domain
-from reluc_runtime.base.errors import Error, show_point
 from reluc_runtime.base.printing import default_names
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array, Numbers
 
-TOLERANCE = 1e-10
-MOST_ERROR = 1e-6  # As a share of an output's scale.
-LEAST_SCALE = 1e-4  # As a share of an output's level. Values far from 0 are rounded at their own size.
-
-Halfspaces: TypeAlias = Sequence[Numbers]  # A region as users give it: the pair (H, h).
-Outputs: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
-
-
-class CriticalRegion(Protocol):
-    """A region of a PPOPT solution: on `E @ x <= f`, the law is `A @ x + b`."""
-
-    E: Array
-    f: Array
-    A: Array
-    b: Array
-
-
-class ParametricSolution(Protocol):
-    """A PPOPT solution, told by its attributes, so that reluc needs no PPOPT."""
-
-    @property
-    def critical_regions(self) -> Sequence[CriticalRegion]: ...
-
-
-class _Samples(NamedTuple):
-    """Points x, each in a known region, with the values of that region's own law."""
-
-    points: Array
-    regions: Array  # By their place in the user's list.
-    values: Array  # (points, outputs)
+# What a solver may leave in place of a 0, as a share of the output's steepest slope, its level, and any output's slope.
+NOISE_OF_SLOPE = 1e-11
+NOISE_OF_LEVEL = 1e-13
+NOISE_OF_OTHERS = 1e-14
+MOST_TOLERANCE = 0.01
 
 
 def piecewise(
@@ -63,139 +37,93 @@ def piecewise(
     slopes: Numbers | None = None,
     intercepts: Numbers | None = None,
     *,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     feasibility: bool = False,
+    domain: Domain = None,
+    outputs: OutputKey | None = None,
 ) -> Envelope:
-    """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as an exact max of mins.
+    """The continuous law that is `slopes[r] @ x + intercepts[r]` on region r, as a max of mins.
 
+    Exact numbers give an exact result. With rounded ones, `error_bound` says how far it may be from any region's law.
     Outside the regions the result is merely some continuous extension. A law that jumps is refused.
 
     Args:
         regions: For each region a pair (H, h), for H @ x <= h. Or a PPOPT solution, which holds the laws as well.
         slopes: Of shape (regions, d), or (regions, outputs, d).
         intercepts: Of shape (regions,), or (regions, outputs).
-        tolerance: Laws that agree to this share of an output's range are merged.
+        tolerance: The largest jump to take for rounding, as a share of the law's terms at that point. By default it is
+            1e-6, or more if the numbers have only 5 to 7 digits. Only as much is used as is needed, and 0.01 at most.
         feasibility: Whether to add an output, "violation", that is positive outside the regions.
+        domain: The box in which the law is needed. It becomes the result's domain, and the rest plays no part.
+        outputs: The outputs that are needed, by position or by name (u0, u1, ...). The rest play no part.
 
     >>> negative = ([[1]], [0])
     >>> positive = ([[-1]], [0])
     >>> reluc.piecewise([negative, positive], slopes=[[0], [2]], intercepts=[1, 1])([[-3], [3]])
     array([1., 7.])
     """
-    if hasattr(regions, "critical_regions"):
-        found = regions.critical_regions
-        regions = [(region.E, region.f) for region in found]
-        slopes = [region.A for region in found]
-        intercepts = [np.ravel(region.b) for region in found]
-    pairs, slopes, intercepts = _checked(regions, finite(slopes, "slopes"), finite(intercepts, "intercepts"))
-    H = np.concatenate([normals for normals, _ in pairs])
-    h = np.concatenate([limits for _, limits in pairs])
-    offsets = offsets_of([len(limits) for _, limits in pairs])
-    return from_arrays(H, h, offsets, slopes, intercepts, tolerance=tolerance, feasibility=feasibility)
+    law = Law.of_solution(regions) if isinstance(regions, ParametricSolution) else Law.of(regions, slopes, intercepts)
+    return envelope_of(law, tolerance, feasibility, domain, outputs)
 
 
-def _checked(
-    regions: Iterable[Halfspaces], slopes: Array, intercepts: Array
-) -> tuple[list[tuple[Array, Array]], Array, Array]:
-    """Each region's H and h, slopes of shape (regions, outputs, d), and intercepts of shape (regions, outputs)."""
-    if slopes.ndim == 2:
-        slopes = slopes[:, None]
-    try:
-        d = slopes.shape[-1]
-        pairs = [(finite(H, "H").reshape(-1, d), finite(h, "h").ravel()) for H, h in regions]
-        rows_fit = all(len(H) == len(h) for H, h in pairs)
-        columns_fit = all(_has_columns(real(H, "H"), d) for H, _ in regions)
-        intercepts = intercepts.reshape(slopes.shape[:2])
-        if rows_fit and columns_fit and slopes.ndim == 3 and slopes.size and len(pairs) == len(slopes):
-            return pairs, slopes, intercepts
-    except Error:  # It is a ValueError too, and says more than the message below.
-        raise
-    except (ValueError, TypeError, IndexError):
-        pass
-    raise Error(
-        "expected a pair (H, h) for each region, slopes of shape (regions, outputs, d) with H's d columns, and "
-        f"intercepts of shape (regions, outputs); got slopes {slopes.shape} and intercepts {intercepts.shape}"
-    )
-
-
-def _has_columns(H: Array, count: int) -> bool:
-    """An H without rows may be just [], which has no columns either."""
-    return H.ndim > 0 and H.shape[-1] in (count, 0)
-
-
-def from_arrays(
-    H: Array,
-    h: Array,
-    offsets: Array,
-    slopes: Array,
-    intercepts: Array,
-    *,
-    tolerance: float | None = None,
-    feasibility: bool = False,
-    domain: Domain = None,
-    outputs: Outputs = None,
+def envelope_of(
+    law: Law, tolerance: float | None, feasibility: bool, domain: Domain, outputs: OutputKey | None
 ) -> Envelope:
-    """As `piecewise`. Region r has the rows `offsets[r]:offsets[r + 1]`, and slopes are (regions, outputs, d)."""
-    tolerance = TOLERANCE if tolerance is None else positive(tolerance, "tolerance")
-    chosen = affine(slopes[0], intercepts[0]).named(outputs=default_names("u", slopes.shape[1]))
-    names = chosen.output_names if outputs is None else chosen[outputs].output_names
-    rows = [chosen.output_names.index(name) for name in names]
-    slopes = slopes[:, rows].astype(np.float64)
-    intercepts = intercepts[:, rows].astype(np.float64)
-    H = H.astype(np.float64)
-    h = h.astype(np.float64)
-    box = Box.of(domain, H.shape[1])
-    if not box.everywhere:
-        sides = np.vstack([-np.eye(H.shape[1]), np.eye(H.shape[1])])
-        limits = np.append(-box.lo, box.hi)
-        is_closed = np.isfinite(limits)
-        ends = offsets[1:].repeat(is_closed.sum())
-        H = np.insert(H, ends, np.tile(sides[is_closed], (len(slopes), 1)), axis=0)
-        h = np.insert(h, ends, np.tile(limits[is_closed], len(slopes)))
-        offsets = offsets + is_closed.sum() * np.arange(len(offsets))
-    boxes = extents(H, h, offsets)
-    regions = Regions.of(H, h, offsets, boxes)
-    samples = _samples(regions, boxes, slopes, intercepts)
-    laws, scales = _scaled_laws(regions, slopes, intercepts, samples)
-    with working("checking continuity"):
-        require_continuity(regions, laws, scales, tolerance)
+    """As `piecewise`."""
+    names = default_names("u", law.slopes.shape[1])
+    chosen = range(len(names)) if outputs is None else dict.fromkeys(chosen_rows(_listed(outputs), len(names), names))
+    d = law.H.shape[1]
+    box = Box.of(domain, d, default_names("x", d))
+    digits = Digits.of(law)
+    tolerance = digits.tolerance if tolerance is None else min(positive(tolerance, "tolerance"), MOST_TOLERANCE)
 
-    results = []
-    for k in range(len(scales)):
-        with working(f"finding the lattice of output {k}"):
-            output = Output.of(regions, laws[:, k], tolerance)
-            terms = lattice_terms(output)
-        # The scaled laws only choose the terms. The envelope is made of the user's own numbers.
-        users_terms = [regions.numbers[output.origins[term]] for term in terms]
-        results.append(_max_of_mins(affine(slopes[:, k], intercepts[:, k]), users_terms))
-    f = stack(results).named(outputs=names)
-    _require_accurate(f, regions, samples, allowed=max(MOST_ERROR, 100 * tolerance) * scales)
+    with working("measuring the regions"):
+        regions = Regions.of(law.within(box), digits)
+        builder = Builder(regions, tolerance)
+    built = []
+    envelopes = {}
+    for k in chosen:
+        with working(f"finding the lattice of {names[k]}"):
+            built.append(builder.build(_laws_of_output(law, k, regions, digits), names[k]))
+        # The frame only serves to choose the terms. The envelope is made of the user's own numbers.
+        envelopes[names[k]] = _max_of_mins(affine(law.slopes[:, k], law.intercepts[:, k]), built[-1].terms)
+
+    f = stack(list(envelopes.values())).named(outputs=list(envelopes))
+    f = replace(f, error=_budget(built, builder, box))
     if feasibility:
-        f = stack(f, violation(regions).named(outputs=["violation"]))
+        f = stack(f, violation(regions, max(each.share for each in built)).named(outputs=["violation"]))
     return f if box.everywhere else replace(f, metadata=f.metadata._replace(domain=box))
 
 
-def _samples(regions: Regions, boxes: Extents, slopes: Array, intercepts: Array) -> _Samples:
-    """A point deep inside each region, and its extreme corners. They set the scale, and check the result."""
-    has_width = (boxes.hi > boxes.lo).all(axis=1, keepdims=True)
-    is_known = has_width & ~np.isnan(boxes.corners[..., 0])
-    corner_regions, _ = is_known.nonzero()
-    region = np.append(regions.numbers, corner_regions)
-    points = np.vstack([regions.to_x(regions.inside), boxes.corners[is_known]])
-    values = np.einsum("nkd,nd->nk", slopes[region], points) + intercepts[region]
-    return _Samples(points, region, values)
+def _listed(key: OutputKey) -> OutputKey:
+    """A tuple would index several axes."""
+    return list(key) if isinstance(key, tuple) else key
 
 
-def _scaled_laws(regions: Regions, slopes: Array, intercepts: Array, samples: _Samples) -> tuple[Array, Array]:
-    """The laws as rows over (u, 1), less each output's usual level and divided by its scale; and the scales."""
-    level = np.median(samples.values, axis=0)
-    laws = np.dstack([slopes * regions.half_width, slopes @ regions.centre + intercepts - level])[regions.numbers]
-    value_range = np.ptp(samples.values, axis=0)
-    usual_law_size = np.median(abs(laws).sum(axis=2), axis=0)
-    sizes = np.max([value_range, usual_law_size, LEAST_SCALE * abs(level)], axis=0)
-    scales = np.where(sizes > 0, sizes, 1.0)
-    laws /= scales[:, None]
-    return laws, scales
+def _laws_of_output(law: Law, k: int, regions: Regions, digits: Digits) -> Inexact:
+    """Each region's law in the frame, less the output's usual level."""
+    slopes = law.slopes[regions.numbers]
+    intercepts = law.intercepts[regions.numbers, k]
+    rows = regions.frame.rows(slopes[:, k], intercepts)
+    level = np.quantile(rows[:, -1], 0.5, method="lower")
+    rows[:, -1] -= level
+
+    steepest = abs(slopes * regions.frame.unit).max(axis=(0, 2))
+    noise = max(NOISE_OF_SLOPE * steepest[k], NOISE_OF_LEVEL * abs(level), NOISE_OF_OTHERS * steepest.max())
+    return Inexact(rows, regions.frame.sizes_at_centre(slopes[:, k], intercepts), digits.of_shifts, steepest[k], noise)
+
+
+def _budget(built: list[Built], builder: Builder, box: Box) -> Budget | None:
+    """It holds in the whole domain, as far as there are regions. Only where those are open does it end."""
+    below = np.array([each.below for each in built])
+    above = np.array([each.above for each in built])
+    if not below.any() and not above.any():
+        return None
+    regions = builder.regions
+    limit = np.full(regions.inputs, builder.limit)
+    lo = np.where(regions.lo.min(axis=0) < -limit, regions.frame.to_x(-limit), box.lo)
+    hi = np.where(regions.hi.max(axis=0) > limit, regions.frame.to_x(limit), box.hi)
+    return Budget.on(Box(lo, hi), below, above, len(built))
 
 
 def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
@@ -216,16 +144,3 @@ def _max_of_mins(pieces: Envelope, terms: list[Array]) -> Envelope:
     term_offsets = offsets_of([len(term) for term in terms])
     minima = algebra.scale(negated_minima(np.concatenate(terms), term_offsets), -1.0)
     return replace(pieces, node=algebra.extreme(MAX, minima, numbers=np.zeros(len(terms), int)))
-
-
-def _require_accurate(f: Envelope, regions: Regions, samples: _Samples, allowed: Array) -> None:
-    """Refuse a result that misses the regions' own laws. Each output is allowed more at a distant point."""
-    errors = abs(f(samples.points).reshape(samples.values.shape) - samples.values)
-    allowed = allowed * magnitudes(regions.to_u(samples.points))[:, None]
-    if (errors > allowed).any():
-        worst = (errors / allowed).max(axis=1).argmax()
-        raise Error(
-            f"it would be off by {errors[worst].max():.3g} in region {samples.regions[worst]}, "
-            f"at x = {show_point(samples.points[worst])}: "
-            "the regions differ too much in size for float64, or overlap with different laws"
-        )

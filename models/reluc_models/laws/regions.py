@@ -1,125 +1,156 @@
-"""A partition into polyhedral regions, and the questions about it that LPs answer."""
+"""A law's regions in its frame, and what is quick to know of each: a box, a tighter enclosure and some corners."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from reluc_models.lp.polytopes import Extents, deepest, unit_rows
-from reluc_models.lp.problems import FAR, RowRange, Solutions, maximise, ranges_of
-from reluc_runtime.base.errors import Error, show_point
-from reluc_runtime.base.ragged import batches, offsets_of, spans
+from reluc_models.laws.cells import Cells, split
+from reluc_models.laws.frame import Frame
+from reluc_models.laws.law import Law
+from reluc_models.laws.margins import EXACT, Digits, Inexact, at
+from reluc_models.lp.polytopes import Extents, extents
+from reluc_models.lp.problems import maximise
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.ragged import offsets_of, owners, spans
 from reluc_runtime.base.types import Array
 
-THIN = 1e-10  # A region with no larger ball in it has no interior.
-TOUCHING = 1e-9  # Regions meet if they do once every facet has moved out by this much.
-BOX_MARGIN = 1e-6  # Around a region's bounding box, so that rounding cuts nothing off the region.
-NEAR = 4.0  # A deep point is first sought this close to 0, where numbers lose few digits.
-BATCH_VALUES = 1 << 22
+OPEN = 1e9  # An open side is closed this many times further out than any corner.
+PADDING = 1e-7  # Around a box or an enclosure, as a share of its numbers, so that rounding cuts nothing off.
+LEAST_ANGLE = 1e-3  # Between the faces of an enclosure.
+NO_REGION = "no region has an interior, or none within the domain"
+
+
+class Shapes(NamedTuple):
+    """For each region, points in it and a parallelotope around it. They settle most questions without an LP."""
+
+    corners: Array  # (regions, points, d)
+    enclosures: Array  # (regions, d + 1, d + 1). It holds the (u, 1) = enclosure @ (v, 1) with v in [-1, 1]^d.
 
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """Region r is `H @ u <= h` over the rows `offsets[r]:offsets[r + 1]`, where `x = centre + half_width * u`.
+    """The regions that have an interior. Region r is where the facets `offsets[r]:offsets[r + 1]` are at most 0."""
 
-    In u the finite extent of the whole is about [-1, 1]^d, and the normals have length 1.
-    """
-
-    H: Array
-    h: Array
+    frame: Frame
+    facets: Inexact  # Their normals have length 1. Every region has one at least.
     offsets: Array
-    lo: Array  # Each region's bounding box, closed at FAR.
+    lo: Array  # Each region's bounding box, with an open side closed far out.
     hi: Array
-    inside: Array  # A point deep in each region.
+    reach: float  # The largest coordinate of any corner, or 1.
     numbers: Array  # Each region's place in the user's list.
-    centre: Array
-    half_width: Array
 
     @staticmethod
-    def of(H: Array, h: Array, offsets: Array, boxes: Extents) -> "Regions":
-        """From the rows over x and each region's bounding box. Leaves out the regions that have no interior."""
-        centre, half_width = _finite_extent(boxes)
-        H, h = unit_rows(H * half_width, h - H @ centre)
-        lo = (boxes.lo - centre) / half_width - BOX_MARGIN
-        hi = (boxes.hi - centre) / half_width + BOX_MARGIN
-        inside, radii = interior(H, h, [(offsets[:-1], offsets[1:])])
-        kept = np.flatnonzero(radii > THIN)
+    def of(law: Law, digits: Digits) -> "Regions":
+        # A region without rows is everywhere. It gets the row 0 <= 1, so that no list of rows is empty.
+        bare = law.offsets[:-1][np.diff(law.offsets) == 0]
+        H = np.insert(law.H, bare, 0.0, axis=0)
+        h = np.insert(law.h, bare, 1.0)
+        offsets = offsets_of(np.diff(law.offsets).clip(1))
+
+        boxes = extents(H, h, offsets)
+        has_width = np.logical_and.reduce(boxes.lo < boxes.hi, axis=1)
+        if not has_width.any():
+            raise Error(NO_REGION)
+        frame = Frame.of(H, h, Extents(*(field[has_width] for field in boxes)))
+        sides = frame.to_u(np.where(has_width[:, None], [boxes.lo, boxes.hi], frame.centre))
+        reach = abs(sides[np.isfinite(sides)]).max(initial=1)
+        lo, hi = sides.clip(-OPEN * reach, OPEN * reach)
+        lo = lo - PADDING * (abs(lo) + 1)
+        hi = hi + PADDING * (abs(hi) + 1)
+
+        everyone = Regions(frame, _facets(H, h, frame, digits), offsets, lo, hi, reach, np.arange(len(lo)))
+        kept = np.flatnonzero(has_width & ~everyone.cores(EXACT).balls().is_empty)
         if not len(kept):
-            raise Error("no region has an interior")
-        sizes = np.diff(offsets)[kept]
-        rows = spans(offsets[kept], sizes)
-        return Regions(
-            H=H[rows],
-            h=h[rows],
-            offsets=offsets_of(sizes),
-            lo=lo[kept].clip(-FAR, FAR),
-            hi=hi[kept].clip(-FAR, FAR),
-            inside=inside[kept],
-            numbers=kept,
-            centre=centre,
-            half_width=half_width,
-        )
+            raise Error(NO_REGION)
+        return everyone._only(kept)
+
+    def _only(self, kept: Array) -> "Regions":
+        sizes = np.diff(self.offsets)[kept]
+        rows = spans(self.offsets[kept], sizes)
+        facets = self.facets.only(rows)
+        return replace(self, facets=facets, offsets=offsets_of(sizes), lo=self.lo[kept], hi=self.hi[kept], numbers=kept)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     @property
     def inputs(self) -> int:
-        return len(self.centre)
+        return self.lo.shape[1]
 
-    def to_x(self, u: Array) -> Array:
-        return self.centre + self.half_width * u
+    def cores(self, share: float) -> Cells:
+        """What is surely in each region, if its numbers are off by this share. Cores do not overlap."""
+        return Cells.whole(split(self.facets.rows, self.facets.margins(share)), self.offsets, self.lo, self.hi)
 
-    def to_u(self, x: Array) -> Array:
-        return (x - self.centre) / self.half_width
+    def outside(self, region: Array, points: Array, share: float, inward: float) -> Array:
+        """How far each point is outside its region, once the facets have moved `inward` by so many margins."""
+        if not len(region):
+            return np.zeros(0)
+        sizes = np.diff(self.offsets)[region]
+        facets = self.facets.only(spans(self.offsets[region], sizes))
+        points = points.repeat(sizes, axis=0)
+        heights = at(facets.rows, points) + inward * at(facets.margins(share), abs(points))
+        return np.maximum.reduceat(heights, offsets_of(sizes)[:-1])
 
-    def show(self, u: Array) -> str:
-        """A point in the user's coordinates, for a message."""
-        return show_point(self.to_x(u))
+    def shapes(self) -> Shapes:
+        d = self.inputs
+        on_axes, _ = self._extremes(np.broadcast_to(np.eye(d), (len(self), d, d)))
+        normals = self._thinnest_normals(on_axes)
+        on_normals, reaches = self._extremes(normals)
 
-    def rows_of(self, chosen: Array) -> RowRange:
-        return self.offsets[chosen], self.offsets[chosen + 1]
+        # The enclosure is  -reaches[1] <= normals @ u <= reaches[0].
+        middles = (reaches[:, 0] - reaches[:, 1]) / 2
+        half_widths = reaches.mean(axis=1) + PADDING * (abs(reaches).max(axis=(1, 2))[:, None] + 1)
+        inverses = np.linalg.inv(normals)
+        enclosures = np.zeros((len(self), d + 1, d + 1))
+        enclosures[:, :d, :d] = inverses * half_widths[:, None]
+        enclosures[:, :d, d] = np.vecdot(inverses, middles[:, None])
+        enclosures[:, d, d] = 1
+        return Shapes(np.hstack([on_axes, on_normals]), enclosures)
 
-    def near_pairs(self) -> Iterator[tuple[Array, Array]]:
-        """The pairs of regions `first < second` whose boxes meet, a batch at a time."""
-        for part in batches(len(self), BATCH_VALUES // self.lo.size):
-            meet = ((self.lo[part, None] <= self.hi) & (self.lo <= self.hi[part, None])).all(axis=2)
-            first, second = np.triu(meet, part.start + 1).nonzero()
-            yield first + part.start, second
+    def _extremes(self, directions: Array) -> tuple[Array, Array]:
+        """Where each region ends in its d directions and their opposites; and how far, as (regions, 2, d)."""
+        d = self.inputs
+        region = np.arange(len(self)).repeat(2 * d)
+        rows = self.facets.rows
+        ranges = [(self.offsets[region], self.offsets[region + 1])]
+        objectives = np.hstack([directions, -directions]).reshape(-1, d)
+        found = maximise(objectives, rows[:, :-1], -rows[:, -1], ranges, self.lo[region], self.hi[region])
+        # An LP without an answer leaves the box as the bound.
+        on_box = np.maximum(objectives * self.lo[region], objectives * self.hi[region]).sum(axis=1)
+        reaches = np.where(np.isfinite(found.values), found.values, on_box)
+        return found.points.reshape(-1, 2 * d, d), reaches.reshape(-1, 2, d)
 
-    def highest(self, functions: Array, chosen: Array) -> Solutions:
-        """The max of the affine function `functions[i]`, a row over (u, 1), on the region `chosen[i]`."""
-        ranges = [self.rows_of(chosen)]
-        solutions = maximise(functions[:, :-1], self.H, self.h, ranges, self.lo[chosen], self.hi[chosen])
-        return solutions._replace(values=solutions.values + functions[:, -1])
+    def _thinnest_normals(self, corners: Array) -> Array:
+        """For each region, d independent directions across which it is thin, from among its normals and the axes.
 
-    def highest_on_both(self, functions: Array, first: Array, second: Array) -> Solutions:
-        """As `highest`, where the regions `first[i]` and `second[i]` meet; -inf if they do not."""
-        ranges = [self.rows_of(first), self.rows_of(second)]
-        lo = np.maximum(self.lo[first], self.lo[second])
-        hi = np.minimum(self.hi[first], self.hi[second])
-        solutions = maximise(functions[:, :-1], self.H, self.h + TOUCHING, ranges, lo, hi)
-        return solutions._replace(values=solutions.values + functions[:, -1])
+        This is Gram-Schmidt for all the regions at once. Each step takes the direction that cuts the volume most.
+        """
+        d = self.inputs
+        axes = np.tile(np.eye(d), (len(self), 1))
+        normals = np.insert(self.facets.rows[:, :-1], self.offsets[1:].repeat(d), axes, axis=0)
+        offsets = self.offsets + d * np.arange(len(self) + 1)
+        region = owners(offsets)
+        heights = np.array([np.vecdot(normals, corners[region, k]) for k in range(2 * d)])
+        widths = np.nan_to_num(np.ptp(heights, axis=0)) + PADDING
 
-
-def _finite_extent(boxes: Extents) -> tuple[Array, Array]:
-    """The centre and the half-width of the range of the boxes' finite sides. An axis without a range gets 1."""
-    sides = np.ma.masked_invalid(np.vstack([boxes.lo, boxes.hi]))
-    least = sides.min(axis=0).filled(0.0)
-    most = sides.max(axis=0).filled(0.0)
-    has_range = most - least > 1e-9 * (abs(most) + abs(least)) + 1e-12
-    return (least + most) / 2, np.where(has_range, (most - least) / 2, 1.0)
-
-
-def interior(H: Array, h: Array, ranges: Sequence[RowRange], may_cross: Array | bool = False) -> tuple[Array, Array]:
-    """A deep point of each polytope, and the radius of the ball around it. As `deepest`, but near 0 if it can be."""
-    points, radii = deepest(H, h, ranges, NEAR, may_cross)
-    missed = np.flatnonzero(~(radii > THIN))  # With those that are NaN.
-    if len(missed):
-        points[missed], radii[missed] = deepest(H, h, ranges_of(missed, ranges), FAR, may_cross)
-    return points, radii
+        chosen = []
+        residuals = normals
+        for _ in range(d):
+            lengths = np.linalg.norm(residuals, axis=1)
+            worth = np.where(lengths > LEAST_ANGLE, lengths / widths, 0)
+            best = np.lexsort((-worth, region))[offsets[:-1]]
+            chosen.append(normals[best])
+            taken = (residuals[best] / lengths[best, None])[region]
+            residuals = residuals - np.vecdot(residuals, taken)[:, None] * taken
+        return np.stack(chosen, axis=1)
 
 
-def magnitudes(points: Array) -> Array:
-    """Each point's largest coordinate, or 1 if that is more. An error in a law's slopes grows by this factor there."""
-    return abs(points).max(axis=1, initial=1)
+def _facets(H: Array, h: Array, frame: Frame, digits: Digits) -> Inexact:
+    rows = frame.rows(H, -h)
+    lengths = np.linalg.norm(rows[:, :-1], axis=1)
+    has_normal = lengths > 0
+    lengths[~has_normal] = 1
+    rows /= lengths[:, None]
+    rows[~has_normal, -1] = np.where(h[~has_normal] < 0, np.finfo(np.float32).max, -np.finfo(np.float32).max)
+    return Inexact(rows, frame.sizes_at_centre(H, h) / lengths, digits.of_shifts)

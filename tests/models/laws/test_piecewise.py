@@ -4,19 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import LinearNDInterpolator
-from scipy.spatial import Delaunay
 
 import reluc
+from support.laws import interpolant
 
 LEFT, MIDDLE, RIGHT = ([[1]], [-1]), ([[1], [-1]], [1, 1]), ([[-1]], [-1])
-
-
-def interpolant(points, values):
-    """The regions, slopes and intercepts of a Delaunay interpolant."""
-    simplices = Delaunay(points).simplices
-    shares = np.linalg.inv(np.pad(points[simplices], ((0, 0), (0, 0), (0, 1)), constant_values=1))
-    laws = shares @ values[simplices]
-    return [(-each[:-1].T, each[-1]) for each in shares], laws[:, :-1].mT, laws[:, -1]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -101,11 +93,36 @@ def test_inputs_and_values_of_very_different_sizes(stretch, heights, rng):
     assert_allclose(f(X * stretch), LinearNDInterpolator(points, values)(X)[:, 0], rtol=1e-13, atol=1e-8)
 
 
-def test_regions_too_unequal_for_float64_are_refused():
-    knots = np.logspace(-6, 6, 25)
-    values = np.sin(np.log(knots))
-    slopes = np.diff(values) / np.diff(knots)
-    with pytest.raises(reluc.Error, match="differ too much in size"):
-        reluc.piecewise(
-            [([[1], [-1]], [b, -a]) for a, b in zip(knots, knots[1:])], slopes[:, None], values[1:] - slopes * knots[1:]
-        )
+def test_a_mixed_integer_solution_gives_its_binaries_in_their_place():
+    def region(halfspaces, slope, intercept, binary):
+        E, f = halfspaces
+        places = {"x_indices": [0, 2], "y_indices": [1]}
+        return SimpleNamespace(E=E, f=f, A=[[slope], [2]], b=[[intercept], [5]], y_fixation=[binary], **places)
+
+    solution = SimpleNamespace(critical_regions=[region(LEFT, 0, -1, 0), region(MIDDLE, 1, 0, 1)])
+    with pytest.raises(reluc.Error, match="u1 jumps by 1 between regions 0 and 1"):
+        reluc.piecewise(solution)
+    assert_array_equal(reluc.piecewise(solution, outputs=(2, 0))([-3]), [-1, -1])
+    assert_array_equal(reluc.piecewise(solution, domain=(0, 1))([0.5]), [0.5, 1, 6])
+
+
+def test_regions_that_overlap_with_different_laws_are_refused():
+    with pytest.raises(reluc.Error, match="regions overlap, and it differs by"):
+        reluc.piecewise([([[1], [-1]], [2, 0]), ([[1], [-1]], [3, -1])], [[1], [-1]], [0, 2])
+    f = reluc.piecewise([([[1], [-1]], [2, 0]), ([[1], [-1]], [3, -1])], [[1], [1]], [4, 4])
+    assert f([2.5]) == 6.5
+
+
+def test_a_hole_that_no_law_can_bridge_is_named():
+    with pytest.raises(reluc.Error, match="a hole or a dent between regions 0 and 1"):
+        reluc.piecewise([LEFT, RIGHT], [[0], [0]], [0, 1])
+
+
+def test_a_domain_leaves_out_a_jump_and_refuses_points_beyond_it():
+    law = [LEFT, MIDDLE, RIGHT], [[0], [1], [0]], [-1, 0, 1.25]
+    f = reluc.piecewise(*law, domain=(-3, 1))
+    assert_array_equal(f([[-3], [0.5], [1]]), [-1, 0.5, 1])
+    with pytest.raises(reluc.Error, match="outside the domain"):
+        f([2.0])
+    with pytest.raises(reluc.Error, match="none within the domain"):
+        reluc.piecewise([MIDDLE], [[1]], [0], domain=(2, 3))
