@@ -19,23 +19,23 @@ from reluc_runtime.reach import Reach
 class Rounding(NamedTuple):
     """How far a file is from its envelope."""
 
-    seen: float | None  # At the points that were tried; None if the file could not be run.
+    seen: float  # At the points that were tried.
     bound: float  # The worst case, throughout `box`.
     box: Box
     reach: Reach | None  # The rule for points beyond that box; None if the domain has none.
 
 
 def require_within_tolerance(
-    run: Callable[[Array], Array | None], source: Source, precision: Precision, tolerance: float, contents: Contents
+    run: Callable[[Array], Array], source: Source, precision: Precision, tolerance: float, contents: Contents
 ) -> Rounding:
     """Run a file against its float64 envelope. Refuse it if it is off by too much, or if its ReLUs could make it so.
 
-    `run` gives the file's values at some points, or None if this machine cannot run it.
+    `run` gives the file's values at some points.
     """
     accuracy = assess(source, precision, tolerance, contents.trees, contents.is_shallow)
     found = run(accuracy.points)
     unavoidable = 0.0 if contents.layers is None else _of_shifts(source, precision)
-    if found is not None and (worst := accuracy.worst_seen(found, unavoidable)):
+    if worst := accuracy.worst_seen(found, unavoidable):
         raise _refusal(f"is off by {worst}", precision, contents)
     if worst := accuracy.worst_rounding():
         raise _refusal(f"may round by {worst}", precision, contents)
@@ -43,7 +43,7 @@ def require_within_tolerance(
     goal = tolerance * accuracy.allowance.spread
     bound, box = worst_case(source, contents, precision, accuracy.natural, goal)
     return Rounding(
-        seen=None if found is None else float(abs(found - accuracy.values).max()),
+        seen=float(abs(found - accuracy.values).max()),
         bound=_up_to_two_digits(bound),
         box=box,
         reach=None if source.domain.bounded else accuracy.reach(box),

@@ -4,6 +4,7 @@ A tie-breaking function (MPT_HTB, MPT_FTB, MPT_GTB) chooses among regions that o
 laws agree the choice does not matter, and where they do not the law is refused.
 """
 
+import codecs
 import math
 import re
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array, PathLike
 
+CONTINUATION = re.compile(r"\\(?:\r\n?|\n)")
 COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\r\n]*", re.DOTALL)
 DEFINE = re.compile(r"#[ \t]*define[ \t]+(MPT_\w+)[ \t]+([^\r\n]*)")
 TABLE = re.compile(r"\b(MPT_\w+)\s*\[[^=;{]{0,200}=\s*(\{[^;]*)")  # Words such as PROGMEM may come before the `=`.
@@ -42,7 +44,7 @@ class Definitions:
     """The macros and the tables of a C file whose names start with MPT_."""
 
     def __init__(self, code: str) -> None:
-        code = COMMENT.sub(" ", code)
+        code = COMMENT.sub(" ", CONTINUATION.sub("", code))
         self._texts: dict[str, set[str]] = {}
         for name, text in [*DEFINE.findall(code), *TABLE.findall(code)]:
             self._texts.setdefault(name, set()).add(" ".join(text.split()))
@@ -90,7 +92,7 @@ class Definitions:
 
 def read(path: PathLike, options: Options) -> StoredLaw:
     with open_content(path) as file:
-        found = Definitions(file.read().decode("latin-1"))  # The code is ASCII, and comments may be in any encoding.
+        found = Definitions(_decoded(file.read()))
     layout = _layout(found)
     regions = found.count("MPT_NR")
     inputs = found.count(layout.inputs)
@@ -108,6 +110,12 @@ def read(path: PathLike, options: Options) -> StoredLaw:
 
     binding = np.flatnonzero(h < np.inf)
     return StoredLaw(Law(H[binding], h[binding], binding.searchsorted(offsets), slopes, intercepts), options)
+
+
+def _decoded(content: bytes) -> str:
+    """The code is ASCII, and comments may be in any encoding. Editors on Windows may save it all as UTF-16."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8", errors="replace")
 
 
 def _layout(found: Definitions) -> Layout:

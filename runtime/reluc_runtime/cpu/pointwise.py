@@ -113,11 +113,11 @@ def _run_points(fields: Fields[PackedPlan], mode: int, follows_winners: bool, X:
         _run_pieces(plan.tiles, slots.values, inputs, pieces)
         _run_groups(plan, pieces, inputs, slots, mode != VALUES, follows_winners)
         _run_tail(plan, inputs, slots, mode != VALUES, follows_winners)
+        if not _are_finite(slots.values):  # Not only the outputs, as a max could hide a sum that has overflowed.
+            return False
 
         for output in range(len(plan.outputs)):
             slot = plan.outputs[output]
-            if not np.isfinite(slots.values[slot]):
-                return False
             if mode == VALUES:
                 out[point, output] = slots.values[slot]
             elif mode == WINNERS:
@@ -132,6 +132,15 @@ def _run_points(fields: Fields[PackedPlan], mode: int, follows_winners: bool, X:
 def _span(offsets: Array, owner: int) -> range:
     """An unsigned index spares numba's test for a negative one."""
     return range(np.uint64(offsets[np.uint64(owner)]), np.uint64(offsets[np.uint64(owner + 1)]))
+
+
+@inline
+def _are_finite(values: Array) -> bool:
+    """It does not stop early, so that it can be vectorised."""
+    are_finite = True
+    for at in range(len(values)):
+        are_finite &= np.isfinite(values[at])
+    return are_finite
 
 
 # Forward.

@@ -10,6 +10,7 @@ import reluc
 from reluc.backends.c import code, tables
 from support.c_files import CLANG, COMPILERS, Compiled, needs_compiler, object_of, run, undefined_symbols
 from support.cases import integer_points, random_envelope, random_pieces, tangent_planes
+from support.law_files import mpt_text
 
 pytestmark = needs_compiler
 
@@ -234,6 +235,28 @@ def test_a_header_that_is_not_ours_stays(path):
     with pytest.raises(reluc.Error, match="did not write"):
         reluc.export(reluc.parse("max(x, y)"), path)
     assert contents(path.parent) == {"law.h": b"/* Mine. */"}
+
+
+@pytest.mark.parametrize("source", ["law.c", "law.h"])
+def test_the_controller_that_was_read_is_not_overwritten(source, path):
+    path.with_name(source).write_text(mpt_text())
+    old = contents(path.parent)
+    with pytest.raises(reluc.Error, match="would overwrite"):
+        reluc.export(reluc.read(path.with_name(source), outputs="u0"), path)
+    assert contents(path.parent) == old
+
+
+def test_numpys_print_options_cost_no_digits(path, no_self_check):
+    with np.printoptions(legacy="1.13"):
+        reluc.export(reluc.parse("max(123456.78*x, 0)"), path, dtype="float32")
+    assert Compiled(path)([1]) == np.float32(123456.78)
+
+
+@pytest.mark.parametrize("formula", ["max(1e-50*x, 1e-50*y)", "max(1e-44*x, 3e-44*y)", "max(1e30*x, y)"])
+def test_what_float32_cannot_hold_is_refused_even_without_a_compiler(formula, path, no_self_check):
+    with pytest.raises(reluc.CheckFailed, match="float64"):
+        reluc.export(reluc.parse(formula), path, dtype="float32", domain=(-1e20, 1e20))
+    assert not contents(path.parent)
 
 
 def test_the_self_check_refuses_wrong_code_and_keeps_both_old_files(path, monkeypatch):

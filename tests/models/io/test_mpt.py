@@ -27,6 +27,8 @@ SAME_LAW = {
     "byte-order mark": "\xef\xbb\xbf" + TEXT.partition("\n")[2],
     "CRLF": TEXT.replace("\n", " // note\r\n"),
     "CR": TEXT.replace("\n", " // note\r"),
+    "continued lines": TEXT.replace(",\t", ", \\\n").replace("MPT_NR 3", "MPT_NR \\\r\n3"),
+    "no-break spaces from a web page": TEXT.replace("\t", "\xc2\xa0"),
     "for a microcontroller": TEXT.replace("static", "const").replace("[] =", "[] PROGMEM ="),
     "sized doubles": TEXT.replace("float", "double").replace("MPT_G[]", "MPT_G [MPT_NR * MPT_RANGE]"),
     "suffixes": re.sub(r"(e[-+]\d\d)", r"\1f", TEXT).replace("MPT_NR 3", "MPT_NR (3u)"),
@@ -44,6 +46,12 @@ def test_it_is_found_by_content_and_read(variant, tmp_path, rng):
     (tmp_path / "law.txt").write_bytes(SAME_LAW[variant].encode("latin-1"))
     X = rng.uniform(-2, 2, (50, 2))
     assert reluc.read(tmp_path / "law.txt", outputs=[0, 2])(X) == pytest.approx(continuous_outputs(X))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_header_saved_as_utf_16(encoding, tmp_path):
+    (tmp_path / "law.h").write_text("\ufeff" + TEXT, encoding)
+    assert reluc.read(tmp_path / "law.h", outputs="u0")([0.25, 0]) == 0.5
 
 
 def test_gzip_and_a_comment_longer_than_what_detection_reads(tmp_path):

@@ -58,6 +58,17 @@ def test_a_networks_layers(seed, loaded):
     assert np.isnan(net(X[0] * np.nan)).all()
 
 
+def test_an_overflow_that_a_max_hides_is_left_to_numpy(loaded):
+    f = reluc.parse("clip(2*x - 2*y, -1, 1)")
+    net = reluc.compile(f)
+    far = [1e308, 1e308]
+    in_numpy = f(far)
+    loaded.add(FLOAT64)
+    assert_array_equal(f(far), in_numpy)
+    with pytest.raises(reluc.Error, match="so far"):
+        net(far)
+
+
 @pytest.mark.parametrize("call", ["value", "winner", "gradient", "network"])
 def test_a_long_loop_earns_the_kernels_and_a_short_one_does_not(call, loaded):
     f = reluc.parse("max(x, min(y, 1))")

@@ -215,6 +215,7 @@ def _c_type(dtype: np.dtype) -> str:
     return {"float32": "float", "float64": "double"}.get(dtype.name, f"{dtype.name}_t")
 
 
+@np.printoptions(legacy=False)  # A program may have asked numpy for its old style, which has only six digits.
 def _literals(array: Array) -> list[str]:
     """The fewest digits that a compiler reads back as the very same number."""
     if array.dtype == np.float32:

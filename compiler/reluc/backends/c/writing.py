@@ -1,5 +1,6 @@
 """From a program to a C file and its header on disk. A failure at any point leaves both old files as they were."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from reluc.checks.contents import Contents
 from reluc.checks.exports import require_within_tolerance
 from reluc.report import Report, describe
 from reluc.source import Source
+from reluc_models.io.detection import MARKS
 from reluc_models.io.files import reading, replacing
 from reluc_models.ir.program import Program
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import Array, PathLike, Precision
 from reluc_runtime.base.unpacking import C_MARK
-from reluc_runtime.staged.ops import Want
+from reluc_runtime.cpu.in_numpy import Staged
+from reluc_runtime.staged.ops import VALUE, Want
 
 
 def write_c(
@@ -27,6 +30,7 @@ def write_c(
 ) -> Report:
     """Write a source's program as C, unless running it shows more error than the tolerance. Returns the report."""
     name = function_name(path)
+    _refuse_replacing_law(Path(path))
     header_path = Path(path).with_suffix(".h")
     old_header = _own_header(header_path)
     if program.tau.any():
@@ -42,13 +46,13 @@ def write_c(
 
     not_run = None
 
-    def run(points: Array) -> Array | None:
+    def run(points: Array) -> Array:
         nonlocal not_run
         try:
             return run_code(code, points)
         except CannotRun as cause:
             not_run = str(cause)
-            return None
+            return _simulated(code, points)
 
     with working("checking the file"):
         rounding = require_within_tolerance(run, source, precision, tolerance, Contents(program))
@@ -56,7 +60,13 @@ def write_c(
     text = code.text.encode("ascii")
     header = code.header(report).encode("ascii")  # Before the run's findings, so that it is the same on every machine.
     _write_both(path, text, header_path, header, old_header)
-    return replace(report, rounding_error=rounding.seen, not_run=not_run, file_size=len(text))
+    return replace(report, rounding_error=None if not_run else rounding.seen, not_run=not_run, file_size=len(text))
+
+
+@np.errstate(all="ignore")
+def _simulated(code: Code, points: Array) -> Array:
+    """The plan's values in the file's type. Even without a compiler, they show what that type cannot hold."""
+    return Staged(code.tables.plan, code.dtype).run(points.astype(code.dtype), VALUE).astype(np.float64)
 
 
 def _described(code: Code) -> Report:
@@ -73,6 +83,14 @@ def _described(code: Code) -> Report:
         operations=code.costs[code.name]["operations"],
         reentrant=code.is_reentrant,
     )
+
+
+def _refuse_replacing_law(path: Path) -> None:
+    """MPT's file is often the source of this very export, and its regions cannot be had back from ours."""
+    with reading(path):
+        old_text = path.read_text("latin-1") if path.is_file() else ""
+    if not old_text.startswith(C_MARK.decode()) and re.search(MARKS["mpt"], old_text):
+        raise Error(f"the output {path} would overwrite a controller that MPT wrote; choose another name")
 
 
 def _own_header(path: Path) -> bytes | None:
