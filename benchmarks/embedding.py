@@ -1,6 +1,5 @@
 """Exported C: one point of a real controller against solving its QP online, and its size against its regions."""
 
-import importlib.util
 import os
 import shlex
 import subprocess
@@ -14,9 +13,10 @@ import reluc
 from timing import CORPUS, problem, row
 
 CC = shlex.split(os.environ.get("CC", "cc"))
-ROUNDS = 200
+DAQP = os.environ.get("DAQP")  # The folder of its source that holds src and include.
+DAQP_FLAGS = "-O3 -fassociative-math -fno-signed-zeros -fno-trapping-math"  # Those of its own build.
 
-# Prints the seconds for one point, in the quickest of many passes over all the points.
+# Writes the seconds for one point, in the quickest of many passes over all the points; and then the results.
 CLOCK = """
 #include <stdio.h>
 #include <time.h>
@@ -43,17 +43,56 @@ int main(void)
         double taken = now() - start;
         best = taken < best ? taken : best;
     }
-    printf("%g", best / POINTS);
+    float seconds = best / POINTS;
+    fwrite(&seconds, sizeof seconds, 1, stdout);
+    fwrite(y, sizeof y, 1, stdout);
     return 0;
 }
 """
 
+# The same function as law.c, by solving the QP. It is set up once, and each state changes only its linear term.
+ONLINE = """
+#include "api.h"
+#include "utils.h"
+#include "law.h"
+#include "problem.h"
+
+static double f[MOVES], u[MOVES];
+static int inactive[MOVES];
+static DAQPProblem qp = {.n = MOVES, .m = MOVES, .ms = MOVES, .H = H, .f = f, .bupper = hi, .blower = lo};
+static DAQPWorkspace work;
+
+void law(const float *x, float *y)
+{
+    DAQPResult result = {.x = u};
+    if (!work.qp) {
+        qp.sense = inactive;
+        setup_daqp(&qp, &work, NULL);
+    }
+    for (int i = 0; i < MOVES; i++) {
+        f[i] = 0;
+        for (int k = 0; k < LAW_INPUTS; k++)
+            f[i] += F[i * LAW_INPUTS + k] * x[k];
+    }
+    daqp_update_ldp(DAQP_UPDATE_v | (STARTS_WARM ? 0 : DAQP_UPDATE_sense), &work, &qp);
+    daqp_solve(&result, &work);
+    for (int i = 0; i < LAW_OUTPUTS; i++)
+        y[i] = u[i];
+}
+"""
+
+
+def timed(X, *arguments):
+    """The seconds for one point of the `law` that the compiler builds from these arguments, and its results."""
+    Path("clock.c").write_text(CLOCK)
+    subprocess.run([*CC, f"-DPOINTS={len(X)}", "clock.c", *arguments, "-o", "clock"], check=True)
+    done = subprocess.run(["./clock"], input=X.astype("float32").tobytes(), capture_output=True, check=True)
+    written = np.frombuffer(done.stdout, "float32")
+    return written[0], written[1:].reshape(len(X), -1)
+
 
 def seconds_in_c(X, flags):
-    """For one point of law.c."""
-    Path("clock.c").write_text(CLOCK)
-    subprocess.run([*CC, *flags.split(), f"-DPOINTS={len(X)}", "clock.c", "law.c", "-o", "clock"], check=True)
-    return float(subprocess.run(["./clock"], input=X.astype("float32").tobytes(), capture_output=True).stdout)
+    return timed(X, "law.c", *flags.split())[0]
 
 
 def object_bytes():
@@ -71,24 +110,19 @@ def condensed(law):
     return H, from_moves.T @ state_cost @ np.vstack(powers[1:])
 
 
-def seconds_in_daqp(law, X, starts_warm):
-    """Each point's quickest solve by DAQP's own clock, which counts neither setup nor update; and its first move."""
-    import daqp
-
+def build_daqp(law):
+    """The compiler's arguments for a `law` that calls DAQP."""
     H, F = condensed(law)
     limit = np.tile(law["u_max"], int(law["N"]))
-    model = daqp.Model()
-    model.setup(H, F @ X[0], np.zeros((0, len(H))), limit, -limit)
-    sense = None if starts_warm else np.zeros(len(H), np.intc)
-    times = np.empty((ROUNDS, len(X)))
-    moves = np.empty((len(X), len(law["u_max"])))
-    for turn in range(ROUNDS):
-        for i, x in enumerate(X):
-            model.update(f=F @ x, sense=sense)
-            u, _, _, info = model.solve()
-            times[turn, i] = info["solve_time"]
-            moves[i] = u[: moves.shape[1]]
-    return times.min(axis=0), moves
+    lines = [f"#define MOVES {len(H)}"]
+    for name, array in {"H": H, "F": F, "lo": -limit, "hi": limit}.items():
+        lines.append(f"static const double {name}[] = {{{', '.join(map(repr, array.ravel().tolist()))}}};")
+    Path("problem.h").write_text("\n".join(lines) + "\n")
+    Path("online.c").write_text(ONLINE)
+    flags = [*DAQP_FLAGS.split(), f"-I{DAQP}/include"]
+    sources = sorted(Path(DAQP, "src").glob("*.c"))
+    subprocess.run([*CC, *flags, "-c", *sources], check=True)
+    return [*flags, "online.c", *(f"{source.stem}.o" for source in sources), "-lm"]
 
 
 def closed_loop(f, law):
@@ -114,14 +148,14 @@ def bench_c_law():
 
     ours = {flags: seconds_in_c(law["x_test"], flags) for flags in ("-O2", "-O2 -march=native")}
     row("one point", "; ".join(f"{seconds * 1e6:.2f} µs with `{flags}`" for flags, seconds in ours.items()))
-    if importlib.util.find_spec("daqp") is None:
-        row("against DAQP", "not measured; pip install daqp")
+    if DAQP is None:
+        row("against DAQP", "not measured; set DAQP to the folder of its C source")
         return
+    online = build_daqp(law)
     for name, X, starts_warm in [("random states", law["x_test"], False), ("a closed loop", closed_loop(f, law), True)]:
-        times, moves = seconds_in_daqp(law, X, starts_warm)
+        seconds, moves = timed(X, f"-DSTARTS_WARM={starts_warm:d}", *online)
         np.testing.assert_allclose(moves, f(X), atol=1e-5)
-        gains = times / ours["-O2"]
-        figure = f"{gains.mean():.2g}x its mean of {times.mean() * 1e6:.2f} µs, {gains.max():.2g}x its slowest point"
+        figure = f"{seconds / ours['-O2']:.2g}x its {seconds * 1e6:.2f} µs"
         row(f"`-O2` against DAQP, {'warm' if starts_warm else 'cold'}, on {name}", figure, "5x")
 
 

@@ -19,6 +19,8 @@ def bench_loop():
     from timing import CORPUS, row  # The loop's own process has no use for onnxruntime.
 
     for path in sorted(CORPUS.glob("mpc/*.npz")):
+        if "x_test" not in np.load(path):
+            continue
         reluc.read(path, outputs=0).save("law.json")  # Reading a law may itself load the kernels.
         for call in ("value", "winner", "gradient", "network"):
             row(f"{path.stem}, {call}, {CALLS:,} calls", _in_new_process(path, call))

@@ -158,6 +158,13 @@ def test_fast_math_is_a_compile_error(path, no_self_check):
     object_of(path, COMPILERS[0], "-Ofast", "-fno-fast-math")
 
 
+@pytest.mark.skipif(not shutil.which("gcc"), reason="the flag is gcc's")
+def test_double_weights_are_not_silently_compiled_as_floats(path, no_self_check):
+    reluc.export(reluc.parse("max(0.1*x, y)"), path)
+    with pytest.raises(AssertionError, match="needs_a_double_of_8_bytes"):
+        object_of(path, "gcc", "-fsingle-precision-constant")
+
+
 def test_many_pieces_take_little_ram_and_sparse_rows_stay_sparse(path, rng, no_self_check):
     report = reluc.export(reluc.max_affine(*tangent_planes(rng, 20_000, 2)), path, dtype="float32")
     assert report.ram_bytes < 2000 and report.flash_bytes < 1.01 * 20_000 * 3 * 4

@@ -116,6 +116,7 @@ class Code:
             "values": self._values,
             "is_static": int(not self.is_reentrant),
             "real_bytes": self.dtype.itemsize,
+            "one": _literals(np.ones(1, self.dtype))[0],
             "bits_type": f"uint{8 * self.dtype.itemsize}_t",
             "nan_bits": NAN_BITS[self.dtype.itemsize],
             "sum_slack": _literals(np.array([sum_slack(self.source.domain, self.dtype)], self.dtype))[0],
