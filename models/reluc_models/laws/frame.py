@@ -9,6 +9,8 @@ from reluc_runtime.base.errors import show_point
 from reluc_runtime.base.types import Array
 
 NOISE = 1e-13  # A number that is this share of its like may be a 0 that was computed with rounding.
+LARGEST_LIKE = 1e6  # However wide the box, a solver's noise comes from numbers that are no larger.
+STEP_ROOM = 4.0  # How many steps an error may add up to.
 FINE = 0.25  # The unit is this quantile of the scales at which there is detail.
 
 
@@ -20,8 +22,8 @@ class Frame:
     unit: Array
 
     @staticmethod
-    def of(H: Array, h: Array, boxes: Extents) -> "Frame":
-        """From all the regions' rows, and the boxes of those that are not empty."""
+    def of(H: Array, h: Array, boxes: Extents, steepest: Array) -> "Frame":
+        """From all the regions' rows, the boxes of those that are not empty, and the largest slope on each axis."""
         lo = boxes.lo.min(axis=0)
         hi = boxes.hi.max(axis=0)
         centre = np.zeros_like(lo).clip(lo, hi)
@@ -33,7 +35,10 @@ class Frame:
         units = []
         for axis, width in enumerate(hi - lo):
             crosses = slopes[:, axis] > NOISE
-            units.append(_unit(distances[crosses] / slopes[crosses, axis], width))
+            cuts = distances[crosses] / slopes[crosses, axis]
+            # A cut next to the centre may be a noisy 0. It is real if a steep law changes on the way there.
+            like = min(width if width < np.inf else 1.0, LARGEST_LIKE / max(steepest[axis], 1.0))
+            units.append(_unit(cuts[cuts > NOISE * like], width))
         return Frame(centre, np.array(units))
 
     def to_x(self, u: Array) -> Array:
@@ -54,13 +59,14 @@ class Frame:
         """The sum of the sizes of each function's terms there, which its rounding follows."""
         return abs(slopes) @ abs(self.centre) + abs(intercepts)
 
+    def floors(self, steps: Array) -> Array:
+        """Margins for affine functions of x, all of whose numbers may be off by their step: rows over (|u|, 1)."""
+        return STEP_ROOM * np.outer(steps, np.append(self.unit, abs(self.centre).sum() + 1))
+
 
 def _unit(cuts: Array, width: float) -> float:
     """From how far out the facets cut an axis. Each power of 2 counts once, as every region may repeat a wide box."""
-    is_bounded = 0 < width < np.inf
-    usual = width if is_bounded else 1.0
-    cuts = cuts[cuts > NOISE * usual]
-    if is_bounded:
+    if 0 < width < np.inf:
         cuts = np.append(cuts.clip(max=width), width)
     if not len(cuts):
         return 1.0

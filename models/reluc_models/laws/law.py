@@ -13,6 +13,8 @@ from reluc_runtime.base.types import Array, Numbers
 
 Halfspaces: TypeAlias = Sequence[Numbers]  # A region as users give it: the pair (H, h).
 
+NOISY_ROW = 1e-14  # A row whose numbers are all this small, and this share of the usual row's, is a solver's 0 <= 0.
+
 
 class CriticalRegion(Protocol):
     """A region of a PPOPT solution: on `E @ x <= f`, the continuous variables are `A @ x + b`."""
@@ -61,6 +63,14 @@ class Law(NamedTuple):
             raise Error("the solution has no regions")
         rows = finite([_every_variable(region) for region in found], "the regions' laws")
         return Law.of([(region.E, region.f) for region in found], rows[..., :-1], rows[..., -1])
+
+    def without_noisy_rows(self) -> "Law":
+        """The law with 0 <= 0 for each row that is only noise. Scaled to length 1, it would cut its region anywhere."""
+        if not len(self.h):
+            return self
+        lengths = abs(self.H).max(axis=1)
+        is_real = np.maximum(lengths, abs(self.h)) > NOISY_ROW * min(np.median(lengths), 1.0)
+        return self._replace(H=self.H * is_real[:, None], h=self.h * is_real)
 
     def within(self, box: Box) -> "Law":
         """The law with the box's sides added to every region. An axis on which the box has no width is left whole."""

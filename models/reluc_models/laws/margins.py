@@ -2,6 +2,9 @@
 
 Rounding moves `a @ x + b` by a share of `|a| @ |x| + |b|`. So a function's margin is a row over (|u|, 1): it is small
 near 0 and grows with the distance, and a wide box or a steep law elsewhere changes nothing.
+
+Fixed decimals and a solver's noise move every number by the same step, however small it is. Where the numbers show
+such a step, it sets a floor under the margins.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +26,8 @@ SPILL = 1e-4  # Each entry of a row is as inexact as this much of the largest, a
 MOST_LEVEL = 10.0  # An intercept past so many times the steepest slope is a shift, which buys no margin.
 LEAST_DIGITS = 5  # Shorter numbers are taken to be exact, and not rounded.
 MOST_DIGITS = 14
+LEAST_DECIMALS = 4  # Numbers with fewer are not taken to be rounded to fixed decimals.
+ALMOST_ZERO = 1e-7  # A slope that is this small, and this share of its like in the frame, shows a solver's noise.
 ROOM = 20.0  # How many roundings a jump may add up to.
 
 
@@ -32,12 +37,14 @@ class Digits:
 
     slopes: float  # Of the slopes and the normals.
     all: float
+    last_place: float  # Not a share: half a unit of the last decimal that any number has, or 0.
 
     @staticmethod
     def of(law: Law) -> "Digits":
         slopes = _rounding(np.append(law.H, law.slopes))
-        everything = _rounding(np.concatenate([law.H, law.slopes, law.h, law.intercepts], axis=None))
-        return Digits(slopes, all=min(slopes, everything))
+        numbers = np.concatenate([law.H, law.slopes, law.h, law.intercepts], axis=None)
+        last_place = _last_place(numbers) if slopes > FLOAT64_ROUNDING else 0.0
+        return Digits(slopes, all=min(slopes, _rounding(numbers)), last_place=last_place)
 
     @property
     def tolerance(self) -> float:
@@ -47,6 +54,26 @@ class Digits:
     def of_shifts(self) -> float:
         """How much of a shift counts toward a margin: all of it if it was rounded, and next to none otherwise."""
         return min(1.0, ROOM * self.all / TOLERANCE)
+
+
+def noise_in(slopes: Array, unit: Array, steepest: Array | float) -> float:
+    """The largest slope that is a solver's attempt at 0. `unit` is the frame's, and `steepest` is in the frame."""
+    sizes = abs(slopes)
+    is_noise = (sizes <= ALMOST_ZERO) & (sizes * unit <= ALMOST_ZERO * steepest)
+    return float(sizes[is_noise].max(initial=0))
+
+
+def _last_place(numbers: Array) -> float:
+    """The most that rounding to fixed decimals may have moved these.
+
+    >>> _last_place(np.array([123.456789, 0.000012])), _last_place(np.array([12345.6]))
+    (5e-07, 0.0)
+    """
+    sizes = np.unique(abs(numbers[abs(numbers) < 1 / FLOAT64_ROUNDING]))  # A larger one has no decimals.
+    for decimals in range(MOST_DIGITS):
+        if (abs(sizes.round(decimals) - sizes) <= SUM_ROUNDING * sizes).all():
+            return float(f"5e-{decimals + 1}") if decimals >= LEAST_DECIMALS else 0.0
+    return 0.0
 
 
 def _rounding(numbers: Array) -> float:
@@ -74,12 +101,13 @@ class Inexact:
 
     rows: Array  # Over (u, 1).
     at_centre: Array  # The size of each one's terms at u = 0, as the user wrote them.
+    floors: Array  # Over (|u|, 1). They count in full from the default tolerance on, and in proportion below it.
     of_shifts: float  # As in Digits.
     steepest: float = 1.0  # The largest slope among all the functions of this kind.
     noise: float = 0.0  # An entry that is no larger may be a 0 that a solver computed.
 
     def only(self, chosen: Array) -> "Inexact":
-        return replace(self, rows=self.rows[chosen], at_centre=self.at_centre[chosen])
+        return replace(self, rows=self.rows[chosen], at_centre=self.at_centre[chosen], floors=self.floors[chosen])
 
     def margins(self, share: float) -> Array:
         """For numbers that are off by this share: a row over (|u|, 1) for each function."""
@@ -90,6 +118,7 @@ class Inexact:
 
         margins = share * np.column_stack([sizes[:, :-1], counted])
         margins += max(SPILL * share, LP_ROUNDING) * steepness
+        margins += min(share / TOLERANCE, 1.0) * self.floors
         margins[:, -1] += SUM_ROUNDING * self.at_centre
         if share > EXACT:
             margins += np.where(sizes <= self.noise, sizes, 0)

@@ -13,7 +13,7 @@ from reluc_models.expr.algebra import MAX
 from reluc_models.expr.nodes import Node
 from reluc_models.laws.building import Builder, Built
 from reluc_models.laws.law import Halfspaces, Law, ParametricSolution
-from reluc_models.laws.margins import Digits, Inexact
+from reluc_models.laws.margins import Digits, Inexact, noise_in
 from reluc_models.laws.regions import Regions
 from reluc_models.laws.sharing import share_pairs
 from reluc_models.laws.violation import violation
@@ -110,7 +110,11 @@ def _laws_of_output(law: Law, k: int, regions: Regions, digits: Digits) -> Inexa
 
     steepest = abs(slopes * regions.frame.unit).max(axis=(0, 2))
     noise = max(NOISE_OF_SLOPE * steepest[k], NOISE_OF_LEVEL * abs(level), NOISE_OF_OTHERS * steepest.max())
-    return Inexact(rows, regions.frame.sizes_at_centre(slopes[:, k], intercepts), digits.of_shifts, steepest[k], noise)
+    at_centre = regions.frame.sizes_at_centre(slopes[:, k], intercepts)
+    step = max(digits.last_place, noise_in(slopes[:, k], regions.frame.unit, steepest[k]))
+    # A facet that has moved makes a jump too, as large as the law is steep.
+    floors = regions.frame.floors(step + regions.step * np.linalg.norm(slopes[:, k], axis=1))
+    return Inexact(rows, at_centre, floors, digits.of_shifts, steepest[k], noise)
 
 
 def _budget(built: list[Built], builder: Builder, box: Box) -> Budget | None:

@@ -8,8 +8,8 @@ import numpy as np
 from reluc_models.laws.cells import Cells, split
 from reluc_models.laws.frame import Frame
 from reluc_models.laws.law import Law
-from reluc_models.laws.margins import EXACT, Digits, Inexact, at
-from reluc_models.lp.polytopes import Extents, extents
+from reluc_models.laws.margins import EXACT, Digits, Inexact, at, noise_in
+from reluc_models.lp.polytopes import Extents, extents, unit_rows
 from reluc_models.lp.problems import maximise
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import offsets_of, owners, spans
@@ -39,9 +39,11 @@ class Regions:
     hi: Array
     reach: float  # The largest coordinate of any corner, or 1.
     numbers: Array  # Each region's place in the user's list.
+    step: float  # How far each number of a usual facet may be off, once its normal has length 1 in x.
 
     @staticmethod
     def of(law: Law, digits: Digits) -> "Regions":
+        law = law.without_noisy_rows()
         # A region without rows is everywhere. It gets the row 0 <= 1, so that no list of rows is empty.
         bare = law.offsets[:-1][np.diff(law.offsets) == 0]
         H = np.insert(law.H, bare, 0.0, axis=0)
@@ -52,14 +54,16 @@ class Regions:
         has_width = np.logical_and.reduce(boxes.lo < boxes.hi, axis=1)
         if not has_width.any():
             raise Error(NO_REGION)
-        frame = Frame.of(H, h, Extents(*(field[has_width] for field in boxes)))
+        frame = Frame.of(H, h, Extents(*(field[has_width] for field in boxes)), abs(law.slopes).max(axis=(0, 1)))
         sides = frame.to_u(np.where(has_width[:, None], [boxes.lo, boxes.hi], frame.centre))
         reach = abs(sides[np.isfinite(sides)]).max(initial=1)
         lo, hi = sides.clip(-OPEN * reach, OPEN * reach)
         lo = lo - PADDING * (abs(lo) + 1)
         hi = hi + PADDING * (abs(hi) + 1)
 
-        everyone = Regions(frame, _facets(H, h, frame, digits), offsets, lo, hi, reach, np.arange(len(lo)))
+        steps = _steps(H, h, frame, digits)
+        facets = _facets(H, h, frame, digits, steps)
+        everyone = Regions(frame, facets, offsets, lo, hi, reach, np.arange(len(lo)), float(np.median(steps)))
         kept = np.flatnonzero(has_width & ~everyone.cores(EXACT).balls().is_empty)
         if not len(kept):
             raise Error(NO_REGION)
@@ -146,11 +150,20 @@ class Regions:
         return np.stack(chosen, axis=1)
 
 
-def _facets(H: Array, h: Array, frame: Frame, digits: Digits) -> Inexact:
+def _steps(H: Array, h: Array, frame: Frame, digits: Digits) -> Array:
+    """For each row, how far fixed decimals or noise may have moved its numbers, as a share of its normal's length."""
+    normals, _ = unit_rows(H, h)
+    noise = noise_in(normals, frame.unit, abs(normals * frame.unit).max(axis=1, keepdims=True))
+    lengths = np.linalg.norm(H, axis=1)
+    return np.maximum(noise, digits.last_place / np.where(lengths > 0, lengths, np.inf))
+
+
+def _facets(H: Array, h: Array, frame: Frame, digits: Digits, steps: Array) -> Inexact:
     rows = frame.rows(H, -h)
     lengths = np.linalg.norm(rows[:, :-1], axis=1)
     has_normal = lengths > 0
     lengths[~has_normal] = 1
     rows /= lengths[:, None]
     rows[~has_normal, -1] = np.where(h[~has_normal] < 0, np.finfo(np.float32).max, -np.finfo(np.float32).max)
-    return Inexact(rows, frame.sizes_at_centre(H, h) / lengths, digits.of_shifts)
+    floors = frame.floors(steps * np.linalg.norm(H, axis=1) / lengths)
+    return Inexact(rows, frame.sizes_at_centre(H, h) / lengths, floors, digits.of_shifts)

@@ -21,6 +21,7 @@ from reluc_runtime.base.types import Array
 
 ROOM = 2.0  # A term may exceed f by so many margins. A merged law can be one margin from its own region's.
 MOST_ROUNDS = 64
+MOST_FAILURES = 2000  # In one round, besides 4 for each region. Around a jump, they double again and again.
 
 
 class Unfit(Exception):
@@ -75,6 +76,8 @@ def cell_terms(output: Output, in_force: Array, cores: Cells, look: Callable[[Ar
 
         starts = inside[failures.term]
         look(starts, failures.points)
+        if len(starts) > MOST_FAILURES + 4 * len(cores):
+            raise Unfit(starts[0], failures.points[0])
         cells, inside = _with_interior(_halves(output, cells[failures.term], starts, above[failures.term], failures))
         if not len(cells):
             break
