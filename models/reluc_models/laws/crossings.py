@@ -97,8 +97,12 @@ def _stays(regions: Regions, start: Array, end: Array) -> tuple[Array, Array, Ar
     """The regions that a segment runs through, in order; where it enters each; and the middle of its stay."""
     # The segment is `origin + s * step`. Measuring from its line's point nearest to 0 keeps the digits there.
     step = end - start
-    nearest = np.clip(-(start @ step) / max(step @ step, np.finfo(float).tiny), 0, 1)
-    origin = start + nearest * step
+    origin = start
+    nearest = 0.0
+    for _ in range(2):  # From very far away, the first move misses by its own rounding.
+        move = np.clip(-(origin @ step) / max(step @ step, np.finfo(float).tiny), -nearest, 1 - nearest)
+        origin = origin + move * step
+        nearest += move
     heights = regions.facets.rows @ with_one(origin)
     rates = regions.facets.rows[:, :-1] @ step
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

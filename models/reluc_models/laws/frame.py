@@ -12,6 +12,7 @@ NOISE = 1e-13  # A number that is this share of its like may be a 0 that was com
 LARGEST_LIKE = 1e6  # However wide the box, a solver's noise comes from numbers that are no larger.
 STEP_ROOM = 4.0  # How many steps an error may add up to.
 FINE = 0.25  # The unit is this quantile of the scales at which there is detail.
+MOST_POWERS = 12  # Of 2, from the finest scale to the unit. Noise in the normals makes many scales that are far out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,4 +72,4 @@ def _unit(cuts: Array, width: float) -> float:
     if not len(cuts):
         return 1.0
     powers = np.unique(np.round(np.log2(cuts)))
-    return float(2 ** np.quantile(powers, FINE, method="lower"))
+    return float(2 ** min(np.quantile(powers, FINE, method="lower"), powers[0] + MOST_POWERS))

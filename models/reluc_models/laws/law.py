@@ -13,6 +13,7 @@ from reluc_runtime.base.types import Array, Numbers
 
 Halfspaces: TypeAlias = Sequence[Numbers]  # A region as users give it: the pair (H, h).
 
+LARGEST = 1e100  # Of any number. Its square must fit in float64 with room to spare.
 NOISY_ROW = 1e-14  # A row whose numbers are all this small, and this share of the usual row's, is a solver's 0 <= 0.
 
 
@@ -63,6 +64,16 @@ class Law(NamedTuple):
             raise Error("the solution has no regions")
         rows = finite([_every_variable(region) for region in found], "the regions' laws")
         return Law.of([(region.E, region.f) for region in found], rows[..., :-1], rows[..., -1])
+
+    def check_sizes(self) -> None:
+        largest = abs(np.concatenate([self.H, self.h, self.slopes, self.intercepts], axis=None)).max()
+        if largest > LARGEST:
+            raise Error(
+                f"the law or its domain has a number of size {largest:g}, and the limit is {LARGEST:g}. "
+                "Leave out a side that stands for no limit, or change the units"
+            )
+        if 0 < abs(self.H).max(initial=0) < 1 / LARGEST:
+            raise Error(f"every number in H is smaller than {1 / LARGEST:g}. Scale the rows up, or change the units")
 
     def without_noisy_rows(self) -> "Law":
         """The law with 0 <= 0 for each row that is only noise. Scaled to length 1, it would cut its region anywhere."""

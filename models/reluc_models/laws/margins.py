@@ -38,13 +38,20 @@ class Digits:
     slopes: float  # Of the slopes and the normals.
     all: float
     last_place: float  # Not a share: half a unit of the last decimal that any number has, or 0.
+    last_place_of_facets: float  # The same if H and h use that decimal too. Rounder facets are taken to be exact.
 
     @staticmethod
     def of(law: Law) -> "Digits":
         slopes = _rounding(np.append(law.H, law.slopes))
         numbers = np.concatenate([law.H, law.slopes, law.h, law.intercepts], axis=None)
         last_place = _last_place(numbers) if slopes > FLOAT64_ROUNDING else 0.0
-        return Digits(slopes, all=min(slopes, _rounding(numbers)), last_place=last_place)
+        facets_use_it = _last_place(np.append(law.H, law.h)) == last_place
+        return Digits(
+            slopes=slopes,
+            all=min(slopes, _rounding(numbers)),
+            last_place=last_place,
+            last_place_of_facets=last_place if facets_use_it else 0.0,
+        )
 
     @property
     def tolerance(self) -> float:

@@ -43,6 +43,7 @@ class Regions:
 
     @staticmethod
     def of(law: Law, digits: Digits) -> "Regions":
+        law.check_sizes()
         law = law.without_noisy_rows()
         # A region without rows is everywhere. It gets the row 0 <= 1, so that no list of rows is empty.
         bare = law.offsets[:-1][np.diff(law.offsets) == 0]
@@ -155,7 +156,7 @@ def _steps(H: Array, h: Array, frame: Frame, digits: Digits) -> Array:
     normals, _ = unit_rows(H, h)
     noise = noise_in(normals, frame.unit, abs(normals * frame.unit).max(axis=1, keepdims=True))
     lengths = np.linalg.norm(H, axis=1)
-    return np.maximum(noise, digits.last_place / np.where(lengths > 0, lengths, np.inf))
+    return np.maximum(noise, digits.last_place_of_facets / np.where(lengths > 0, lengths, np.inf))
 
 
 def _facets(H: Array, h: Array, frame: Frame, digits: Digits, steps: Array) -> Inexact:

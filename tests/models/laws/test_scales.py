@@ -16,7 +16,7 @@ def at_every_scale(rng, d, largest, count=600):
 
 
 @pytest.mark.parametrize("tolerance", [None, 1e-6, 1e-5, 1e-3])
-@pytest.mark.parametrize("box", [1e4, 1e9, np.inf])
+@pytest.mark.parametrize("box", [1e4, 1e9, 1e12, np.inf])
 def test_no_tolerance_hides_the_detail_near_zero(tolerance, box, rng):
     gain = [7, -230, -41]
     f = reluc.piecewise(*slabs(gain, KNOTS, VALUES, box), tolerance=tolerance)
@@ -44,6 +44,73 @@ def test_small_bumps_between_long_outer_regions(end):
     f = reluc.piecewise(*slabs([1], knots, values, end, outer_slope=1))
     x = np.linspace(-3, 4, 141)
     assert_allclose(f(x[:, None]), np.interp(x, knots, values) + x - x.clip(-1, 2), rtol=0, atol=1e-14)
+
+
+def changed(law, change):
+    regions, slopes, intercepts = law
+    return [(change(H), change(h)) for H, h in regions], change(slopes), change(intercepts)
+
+
+@pytest.mark.parametrize(("unit", "box"), [(1, 1e12), (1, 1e30), (1e-15, 1e9), (1e-15, np.inf)])
+def test_detail_that_is_tiny_against_the_box_or_against_1(unit, box, rng):
+    gain = np.array([7.123456789, -230.98765432, -41.3141592]) / unit
+    regions, slopes, intercepts = rounded(slabs(gain, KNOTS, VALUES, box * unit), 8)
+    f = reluc.piecewise(regions, slopes, intercepts)
+    X = at_every_scale(rng, 3, 1) * unit
+    errors = abs(f(X) - np.interp(X @ gain, KNOTS, VALUES))
+    assert errors.max() <= min(1e-4, f.error_bound)
+
+    intercepts[2] += 0.1
+    with pytest.raises(reluc.Error, match="jumps"):
+        reluc.piecewise(regions, slopes, intercepts)
+
+
+@pytest.mark.parametrize("box", [10, 1e4, 1e12])
+@pytest.mark.parametrize("step", [1e-4, 1e-6, "noise"])
+def test_fixed_decimals_and_a_solvers_noise(step, box, rng):
+    def change(numbers):
+        if step == "noise":
+            return numbers + rng.uniform(-1e-9, 1e-9, numbers.shape)
+        return numbers.round(round(-np.log10(step)))
+
+    gain = np.array([-1.23456789123, 98.7654321987, 3.14159265358])
+    knots, values = [-5, 0, 5], [-1, 0, 3]
+    regions, slopes, intercepts = changed(slabs(gain, knots, values, box), change)
+    X = at_every_scale(rng, 3, 1)
+    f = reluc.piecewise(regions, slopes, intercepts)
+    assert_allclose(f(X), np.interp(X @ gain, knots, values), rtol=0, atol=4 * (1e-9 if step == "noise" else step))
+
+    intercepts[1] += 0.5
+    with pytest.raises(reluc.Error, match="jumps"):
+        reluc.piecewise(regions, slopes, intercepts)
+
+
+def test_decimals_in_the_laws_do_not_move_round_facets():
+    with pytest.raises(reluc.Error, match=r"jumps by 0\.01"):
+        reluc.piecewise([([[1]], [0]), ([[-1]], [0])], [[0], [123.4567]], [0, 0.01])
+
+
+def test_a_row_that_is_only_noise_cuts_nothing(rng):
+    regions, slopes, intercepts = slabs([1, 2], KNOTS, VALUES, 100)
+    regions = [(np.vstack([H, 1e-17 * rng.normal(size=2)]), np.append(h, -1e-17)) for H, h in regions]
+    f = reluc.piecewise(regions, slopes, intercepts, feasibility=True)
+    X = at_every_scale(rng, 2, 99)
+    assert_allclose(f(X)[:, 0], np.interp(X @ [1, 2], KNOTS, VALUES), atol=1e-12)
+    assert (f(X)[:, 1] <= 0).all()
+
+
+def test_a_jump_near_the_rounding_of_a_shifted_output_is_refused():
+    gain = [7.123456789, -230.98765432, -41.3141592]
+    regions, slopes, intercepts = slabs(gain, KNOTS, np.add(VALUES, 101325.123), 1e4)
+    intercepts[2] += 0.3  # Too small to be a clear jump at first sight, so the cells around it keep doubling.
+    with pytest.raises(reluc.Error, match="jumps"):
+        reluc.piecewise(*rounded((regions, slopes, intercepts), 8))
+
+
+@pytest.mark.parametrize(("row", "slope"), [(1e200, 1), (1e-200, 1), (1, 1e200)])
+def test_numbers_whose_squares_leave_float64_are_refused(row, slope):
+    with pytest.raises(reluc.Error, match="change the units"):
+        reluc.piecewise([([[row]], [row]), ([[-row]], [-row])], [[0], [slope]], [0, -slope])
 
 
 def test_regions_from_a_millionth_to_a_million():
