@@ -788,9 +788,10 @@ def _aligned(f: Operand, first: Envelope) -> Envelope:
 
 def listed(operands: Sequence[Any]) -> Sequence[Operand]:
     """The operands of a function that takes either several arguments or one list."""
-    if len(operands) == 1 and not isinstance(operands[0], Envelope) and hasattr(operands[0], "__iter__"):
-        return list(operands[0])
-    return operands
+    if len(operands) != 1 or isinstance(operands[0], Envelope):
+        return operands
+    is_list = hasattr(operands[0], "__iter__") and getattr(operands[0], "ndim", 1) > 0
+    return list(operands[0]) if is_list else operands
 
 
 @overload

@@ -31,6 +31,7 @@ x = reluc.inputs(2)
         (lambda: x["z"], "no output is named"),
         (lambda: np.ones((2, 3)) @ x, "shape"),
         (lambda: x.of(x[0]), "compose"),
+        (lambda: x[0].max().of(np.array(2.0)), "at least one"),
         (lambda: reluc.clip(x, 1, 0), "lo <= hi"),
         (lambda: x([1, 2, 3]), "expected points of shape"),
         (lambda: reluc.compile(x, domain=(1, 0)), "empty"),
