@@ -138,9 +138,15 @@ def bench_pruning_to_an_error():
 def bench_laws():
     if not CORPUS.exists():
         return
-    path, start = CORPUS / "mpc" / "two_masses_2input.npz", time.perf_counter()
-    f, law = reluc.read(path).warm_up(), dict(np.load(path))
-    seconds, net, X = time.perf_counter() - start, reluc.compile(f), np.tile(law["x_test"], (4, 1))
+    reluc.read(CORPUS / "mpc" / "double_integrator.npz")  # This loads the LP solver.
+    path = CORPUS / "mpc" / "two_masses_2input.npz"
+    start = time.perf_counter()
+    f = reluc.read(path)
+    seconds = time.perf_counter() - start
+    f.warm_up()
+    law = dict(np.load(path))
+    net = reluc.compile(f)
+    X = np.tile(law["x_test"], (4, 1))
     error = abs(net(law["x_test"]) - law["u_test"]).max()
     figure = f"{net.units:,} units, depth {net.depth}, error {error:.2g}, read in {seconds:.2g} s"
     row("two_masses_2input", figure, "3,000 units; 1e-8")
