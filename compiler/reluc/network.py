@@ -1,8 +1,9 @@
 """The compiled network."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +17,7 @@ from reluc_models.envelope import Envelope
 from reluc_models.ir.program import Program
 from reluc_runtime.base.arguments import as_points, as_result
 from reluc_runtime.base.box import Box
-from reluc_runtime.base.errors import CheckFailed, ensure
+from reluc_runtime.base.errors import CheckFailed, Error, ensure
 from reluc_runtime.base.labels import by_name
 from reluc_runtime.base.optional import require
 from reluc_runtime.base.printing import input_labels, listing, sum_text
@@ -27,9 +28,12 @@ from reluc_runtime.reach import Reach
 
 if TYPE_CHECKING:
     import networkx
+    import torch
 
     from reluc.backends.torch import SparseNetwork
 
+GIB = 1 << 30
+MOST_DENSE_BYTES = 3 * GIB
 BATCH_VALUES = 1 << 18
 
 
@@ -157,19 +161,34 @@ class Network:
             depth_bound=self.depth_bound,
         )
 
-    def to_torch(self) -> "SparseNetwork":
+    @overload
+    def to_torch(self, dense: Literal[False] = False) -> "SparseNetwork": ...
+    @overload
+    def to_torch(self, dense: bool) -> "torch.nn.Module": ...
+    def to_torch(self, dense: bool = False) -> "torch.nn.Module":
         """The layers as a float64 `torch.nn.Module`, with a parameter for each nonzero weight.
 
         It refuses the points that the network does. Its `to_envelope()` gives an envelope with the same domain.
 
+        Args:
+            dense: Give instead a plain `Sequential` of `Linear` and `ReLU`, for tools such as auto_LiRPA. It maps
+                (n, inputs) to (n, outputs). Like a `dense` file it tests no point, so keep to the network's domain.
+
         >>> import torch
-        >>> reluc.compile(reluc.parse("max(x, y)")).to_torch()(torch.tensor([1.0, 2.0])).item()
+        >>> net = reluc.compile(reluc.parse("max(x, y)"))
+        >>> net.to_torch()(torch.tensor([1.0, 2.0])).item()
         2.0
+        >>> net.to_torch(dense=True).float()(torch.tensor([[1.0, 2.0]])).tolist()
+        [[2.0]]
         """
         require("torch", "to_torch()")
-        from reluc.backends.torch import SparseNetwork
+        from reluc.backends.torch import SparseNetwork, dense_sequential
 
-        return SparseNetwork(self.layers, self.source.limited, self._reach)
+        reach = self._reach  # It refuses layers that even float64 cannot hold.
+        if not dense:
+            return SparseNetwork(self.layers, self.source.limited, reach)
+        require_room_if_dense(self, np.dtype(np.float64), "leave dense=True out")
+        return dense_sequential(self.layers)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """A node (layer, index) for each input, unit and output, and a weighted edge for each nonzero weight.
@@ -220,3 +239,17 @@ class Network:
         ensure(all(self.widths), "no hidden layer is empty")
         ensure(self.units >= len(self.trees.comparisons), "each comparison has a unit")
         ensure(all(matrix.data.all() for matrix in self.matrices), "a layer stores no zeros")
+
+
+def dense_weights(net: Network) -> int:
+    """How many weights and biases the layers have, zeros and all."""
+    return sum(math.prod(matrix.shape) for matrix in net.matrices)
+
+
+def require_room_if_dense(net: Network, dtype: np.dtype, remedy: str) -> None:
+    size = dense_weights(net) * dtype.itemsize
+    if size > MOST_DENSE_BYTES:
+        raise Error(
+            f"the dense form of these {net.units:,} units would take {size / GIB:,.1f} GiB, past the limit of "
+            f"{MOST_DENSE_BYTES // GIB} GiB; {remedy}"
+        )

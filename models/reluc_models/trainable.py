@@ -13,6 +13,7 @@ from reluc_models.metadata import Metadata, precision_name
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.ragged import owners
 from reluc_runtime.base.types import Precision
+from reluc_runtime.grouping import add_groups, group_maxima
 from reluc_runtime.modules import PointsModule
 
 MOST_TRAINED = 1 << 24  # Weights in one node, since they are trained as a dense matrix.
@@ -46,7 +47,7 @@ class FixedAffine(torch.nn.Module):
     def forward(self, *args: torch.Tensor) -> torch.Tensor:
         values = torch.cat(args, dim=1) if len(args) > 1 else args[0]
         terms = values[:, self.columns] * self.weight
-        return self.bias.expand(len(values), -1).index_add(1, self.rows, terms)
+        return add_groups(self.bias.expand(values.shape[0], -1), terms, self.rows, axis=1)
 
 
 class Reduce(torch.nn.Module):
@@ -65,13 +66,12 @@ class Reduce(torch.nn.Module):
             return members.amax(1, keepdim=True)
         if self.size == 1:
             return self.tau * (members / self.tau).logsumexp(1, keepdim=True)
-        zeros = members.new_zeros(len(members), self.size)
-        top = zeros.scatter_reduce(1, self.group.expand_as(members), members, "amax", include_self=False)
+        top = group_maxima(members, self.group, self.size)
         if self.tau is None:
             return top
         top = top.detach()  # It only keeps exp in range, and cancels out of the result.
         shares = ((members - top[:, self.group]) / self.tau).exp()
-        return top + self.tau * zeros.index_add(1, self.group, shares).log()
+        return top + self.tau * add_groups(torch.zeros_like(top), shares, self.group, axis=1).log()
 
 
 def _module(node: Node, args: list[int]) -> torch.nn.Module:

@@ -58,12 +58,14 @@ class TensorRunner:
     def run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
         if torch.compiler.is_dynamo_compiling():  # It cannot follow the kernels, nor the building of their tables.
             return torch.compiler.disable(self._run)(X, want)
+        _refuse_tracing()
         return self._run(X, want)
 
     def run_chosen(self, X: torch.Tensor, want: Want, choose: Choose) -> torch.Tensor:
         """One output for each point."""
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self._run_checked)(X, want, choose)
+        _refuse_tracing()
         return self._run_checked(X, want, choose)
 
     def _run(self, X: torch.Tensor, want: Want) -> torch.Tensor:
@@ -77,6 +79,8 @@ class TensorRunner:
     def _run_checked(self, X: torch.Tensor, want: Want, choose: Choose | None = None) -> torch.Tensor:
         if X.is_complex():
             raise Error("points must be real numbers; got a complex tensor")
+        if X.layout != torch.strided:
+            raise Error("points must be dense; got a sparse tensor. Pass X.to_dense()")
         single = is_single(tuple(X.shape), self.inputs)
         points = X.reshape(1, self.inputs) if single else X
         dtype = torch.float32 if self._is_float32 and fits_float32(X) else torch.float64
@@ -181,3 +185,9 @@ class Differentiable(torch.autograd.Function):
             gradient = context.run(X[rows].detach(), GRADIENT)
             result[rows] = (upstream[rows, :, None] * gradient).sum(dim=1)
         return result, None
+
+
+def _refuse_tracing() -> None:
+    """A trace cannot see into the kernels. It would record their results at its example as constants."""
+    if torch.jit.is_tracing():
+        raise Error("torch cannot trace a call of an envelope; put the module from f.to_torch() in its place")

@@ -1,31 +1,15 @@
 """The `dense` form: the layers themselves, as the chain of Gemm and Relu that verifiers and MILP tools read."""
 
-import math
-
 from scipy import sparse
 
 from reluc.backends.builder import Graph, Output, Tensor
-from reluc.network import Network
-from reluc_runtime.base.errors import Error
+from reluc.network import Network, require_room_if_dense
 from reluc_runtime.base.types import Array, Precision
-
-GIB = 1 << 30
-MOST_BYTES = 3 * GIB
-
-
-def dense_weights(net: Network) -> int:
-    """How many weights and biases the dense form stores, zeros and all."""
-    return sum(math.prod(matrix.shape) for matrix in net.matrices)
 
 
 def dense_form(net: Network, precision: Precision) -> Graph:
     graph = Graph(net.envelope.inputs, precision)
-    size = dense_weights(net) * graph.dtype.itemsize
-    if size > MOST_BYTES:
-        raise Error(
-            f"the dense form of these {net.units:,} units would take {size / GIB:,.1f} GiB, past the limit of "
-            f'{MOST_BYTES // GIB} GiB; use form="relu", which grows only with the pieces, or prune=True'
-        )
+    require_room_if_dense(net, graph.dtype, 'use form="relu", which grows only with the pieces, or prune=True')
     *hidden_layers, output_layer = net.layers
     values = graph.x
     for weights, bias in hidden_layers:

@@ -1,4 +1,4 @@
-"""A network's layers as a torch module."""
+"""A network's layers as a torch module: a sparse one that keeps to its domain, or a plain dense one."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from reluc_models.envelope import Envelope
 from reluc_models.metadata import precision_name
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.types import Array
+from reluc_runtime.grouping import add_groups
 from reluc_runtime.modules import PointsModule, any_if_known
 from reluc_runtime.reach import Reach
 from reluc_runtime.tensor_domain import is_outside
@@ -36,7 +37,7 @@ class SparseLinear(torch.nn.Module):
         # For each i: result[rows[i]] += weight[i] * values[columns[i]].
         terms = self.weight[:, None] * values.index_select(0, self.columns)
         bias = self.bias[:, None].expand(-1, values.shape[1])
-        return bias.index_add(0, self.rows, terms)
+        return add_groups(bias, terms, self.rows, axis=0)
 
     def after(self, f: Envelope) -> Envelope:
         """This map, with its weights as they are now, applied to an envelope's outputs."""
@@ -84,3 +85,15 @@ class SparseNetwork(PointsModule):
         for layer in self.layers:
             f = layer.after(f) if isinstance(layer, SparseLinear) else builders.relu(f)
         return replace(f, metadata=self.source.metadata._replace(precision=precision, actions=None))
+
+
+def dense_sequential(layers: Sequence[tuple[sparse.csr_array, Array]]) -> torch.nn.Sequential:
+    """The layers as torch's own Linear and ReLU, and nothing else."""
+    modules: list[torch.nn.Module] = []
+    for weights, bias in layers:
+        # On the meta device no weights are drawn, which would take time and move the user's random numbers on.
+        linear = torch.nn.Linear(weights.shape[1], weights.shape[0], device="meta")
+        linear.weight = torch.nn.Parameter(torch.from_numpy(weights.toarray()))
+        linear.bias = torch.nn.Parameter(torch.tensor(bias))
+        modules += [linear, torch.nn.ReLU()]
+    return torch.nn.Sequential(*modules[:-1])

@@ -111,7 +111,7 @@ def compile(
 
 def _form_for_verifier(net: "Network") -> Form:
     """A verifier reads the dense form if it can read any, so that is the default unless it is huge."""
-    from reluc.backends.dense import dense_weights
+    from reluc.network import dense_weights
 
     return "dense" if dense_weights(net) <= MOST_DEFAULT_DENSE_WEIGHTS else "relu"
 
