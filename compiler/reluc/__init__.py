@@ -31,6 +31,7 @@ _HOMES = {
     "read": "reluc_models.io.reading",
     "read_property": "reluc_models.properties",
     "relu": "reluc_models.builders",
+    "rewrite": "reluc.rewriting.pipeline",
     "stack": "reluc_models.envelope",
     "tradeoff": "reluc.tradeoffs",
 }

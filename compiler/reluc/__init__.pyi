@@ -7,6 +7,7 @@ from reluc.pipeline import compile as compile
 from reluc.pipeline import export as export
 from reluc.plotting.figure import plot as plot
 from reluc.report import Report as Report
+from reluc.rewriting.pipeline import rewrite as rewrite
 from reluc.tradeoffs import tradeoff as tradeoff
 from reluc_models.builders import clip as clip
 from reluc_models.builders import inputs as inputs

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import typer
 
-from reluc.cli import compiling, modelling, running
+from reluc.cli import compiling, modelling, rewriting, running
 from reluc.cli.options import with_groups_expanded
 from reluc.cli.output import say
 from reluc_runtime.base.errors import CheckFailed, Error, one_line
@@ -26,7 +26,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (compiling.compile, running.run, compiling.inspect, compiling.check, modelling.fit, modelling.plot):
+COMMANDS = (
+    compiling.compile,
+    rewriting.rewrite,
+    running.run,
+    compiling.inspect,
+    compiling.check,
+    modelling.fit,
+    modelling.plot,
+)
+for command in COMMANDS:
     app.command()(with_groups_expanded(command))
 
 

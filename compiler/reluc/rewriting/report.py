@@ -1,0 +1,56 @@
+"""What `rewrite` tells of its work."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from reluc_runtime.base.types import MaybeNone
+
+
+@dataclass(frozen=True)
+class Size:
+    """How large a model is."""
+
+    relus: int | MaybeNone  # The values that its Relu nodes compute for one point; None if that is not fixed.
+    depth: int  # The most Relu nodes on one path.
+    bytes: int  # With any external data, and before any gzip.
+
+
+@dataclass(frozen=True)
+class Left:
+    """A node that is neither linear nor a Relu, and is still in the file."""
+
+    node: str
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class RewriteReport:
+    """What `rewrite` did. It prints as a table."""
+
+    before: Size
+    after: Size
+    replaced: dict[str, int]  # How many nodes of each operator.
+    left: list[Left]
+    difference: float  # The largest that was seen between an output of the two models.
+
+    def to_json(self) -> dict[str, object]:
+        """Every field by its name, ready for `json.dumps`."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{label:<16}{text}" for label, text in self._lines())
+
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        yield "replaced", ", ".join(f"{operator} x{count}" for operator, count in self.replaced.items()) or "nothing"
+        for (operator, reason), count in Counter((left.operator, left.reason) for left in self.left).items():
+            yield "left", f"{operator} x{count}: {reason}"
+        yield "ReLUs", _change(self.before.relus, self.after.relus)
+        yield "depth", _change(self.before.depth, self.after.depth)
+        yield "bytes", _change(self.before.bytes, self.after.bytes)
+        yield "difference seen", f"{self.difference:.2g}"
+
+
+def _change(before: int | None, after: int | None) -> str:
+    return " -> ".join("not fixed" if count is None else f"{count:,}" for count in (before, after))
