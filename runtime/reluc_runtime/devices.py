@@ -63,6 +63,17 @@ def open_session(content: bytes, folder: Path, device: Device) -> "InferenceSess
     return _open_on_gpu(content, folder, device)
 
 
+def open_unoptimised(content: bytes, folder: Path) -> "InferenceSession":
+    """A CPU session that runs each node as it is written. It is for a few points, so it keeps no threads or memory."""
+    import onnxruntime
+
+    options = _options(folder)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(content, options, providers=[CPU_PROVIDER], enable_fallback=False)
+
+
 def _options(folder: Path) -> "SessionOptions":
     import onnxruntime
 

@@ -46,7 +46,7 @@ def reading(path: PathLike) -> Iterator[None]:
     except Error as cause:
         if str(cause).startswith((f"{path}: ", f"cannot read {path}: ")):
             raise cause from None
-        raise Error(f"{path}: {cause}") from None
+        raise type(cause)(f"{path}: {cause}") from None
 
 
 @contextlib.contextmanager

@@ -13,6 +13,9 @@ from reluc_runtime.base.unpacking import read_bytes
 from reluc_runtime.devices import raise_outside_cause
 from reluc_runtime.file_metadata import METADATA_KEY, FileMetadata, parse_metadata
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
 
 def open_model(path: PathLike) -> onnx.ModelProto:
     """The model, without its external data."""
@@ -29,7 +32,24 @@ def open_model(path: PathLike) -> onnx.ModelProto:
 def data_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """The graph's inputs, less the weights that old files list among them."""
     weights = {tensor.name for tensor in model.graph.initializer}
+    weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
     return [value for value in model.graph.input if value.name not in weights]
+
+
+def input_shape(feed: onnx.ValueInfoProto) -> tuple[int, ...]:
+    """An input's shape, with an open first axis taken as a batch of 1."""
+    declared = feed.type.tensor_type
+    shape = [axis.dim_value for axis in declared.shape.dim]  # An open axis has 0 or -1.
+    if shape and shape[0] < 1:
+        shape[0] = 1
+    if declared.elem_type not in FLOATS or not declared.HasField("shape") or any(size < 1 for size in shape):
+        raise Error(f"input {show(feed.name)} must be a floating-point tensor in which only the first axis is open")
+    return tuple(shape)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of ONNX's own operators that the model uses."""
+    return max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
 
 
 def recorded(model: onnx.ModelProto) -> FileMetadata:

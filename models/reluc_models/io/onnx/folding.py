@@ -7,11 +7,9 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from reluc_models.io.onnx.size import MOST_SHAPE_ENTRIES
 from reluc_models.io.onnx.symbolic import require_size
 from reluc_runtime.base.types import Array
-
-# Shape inference needs the values of inputs such as shapes and axes. Those are short, so longer ones are not copied.
-MOST_SHAPE_ENTRIES = 4096
 
 
 def fold(node: onnx.NodeProto, inputs: Sequence[Array | None], opset: int) -> list[Array]:

@@ -17,12 +17,21 @@ from reluc_models.envelope import Envelope
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Groups, Input, Node, the_input
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.file import data_inputs, open_model, recorded, to_array
+from reluc_models.io.onnx.file import (
+    STANDARD_DOMAINS,
+    data_inputs,
+    input_shape,
+    open_model,
+    opset_of,
+    recorded,
+    to_array,
+)
 from reluc_models.io.onnx.folding import fold
 from reluc_models.io.onnx.moving import MOVING, move, required, split_to_sequence
 from reluc_models.io.onnx.operators import OPERATORS
 from reluc_models.io.onnx.own import keep_only_values
-from reluc_models.io.onnx.symbolic import MOST_ENTRIES, SymbolicTensor, Value, constants, require_size
+from reluc_models.io.onnx.size import estimate
+from reluc_models.io.onnx.symbolic import MOST_ENTRIES, SymbolicTensor, TooLarge, Value, constants, require_size
 from reluc_models.metadata import Metadata
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.box import Box
@@ -34,8 +43,6 @@ from reluc_runtime.devices import raise_outside_cause
 Result: TypeAlias = Value | list[Value]  # What a name in the graph stands for: a tensor, or a sequence of them.
 
 MOST_IN_ALL = 4 * MOST_ENTRIES
-STANDARD_DOMAINS = ("", "ai.onnx")
-FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 # Operators that are read only for the weights and shapes that they compute.
 ON_CONSTANTS = {
@@ -56,6 +63,7 @@ def read(path: PathLike) -> Envelope:
 
 def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
     """The function that a model computes. Its external data, if any, lies in `folder`."""
+    estimate(model, folder).require_fair()
     importer = _Importer(model, folder)
     feeds = data_inputs(model)
     x = importer.add_inputs(feeds)
@@ -75,13 +83,15 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
         self.graph = model.graph
         self.folder = folder
-        self.opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
+        self.opset = opset_of(model)
         self.values: dict[str, Result] = {tensor.name: to_array(tensor, folder) for tensor in model.graph.initializer}
         self.entries = 0  # In all that the nodes have made so far.
 
     def add_inputs(self, feeds: list[onnx.ValueInfoProto]) -> Input:
         """The envelope's input. Each of the graph's inputs becomes a stretch of it."""
-        shapes = [_input_shape(feed) for feed in feeds]
+        shapes = [input_shape(feed) for feed in feeds]
+        for feed, shape in zip(feeds, shapes):
+            require_size(shape, f"input {show(feed.name)}")
         offsets = offsets_of([math.prod(shape) for shape in shapes])
         size = int(offsets[-1])
         require_size([size], "the joined input")
@@ -98,7 +108,7 @@ class _Importer:
             if isinstance(result, SymbolicTensor) and node.op_type not in MOVING:
                 self.entries += _stored_entries(result.node)
         if self.entries > MOST_IN_ALL:
-            raise Error(f"written out, the model is past the limit of {MOST_IN_ALL:,} weights and values")
+            raise TooLarge.of("written out, the model", MOST_IN_ALL)
 
     def output(self, name: str, x: Input) -> Node:
         value = self.values.get(name)
@@ -183,19 +193,8 @@ def _unreadable(node: onnx.NodeProto, position: int, cause: Exception) -> Error:
     else:
         reason = one_line(cause) or type(cause).__name__
     label = show(node.name) if node.name else position
-    return Error(f"cannot read node {label} ({node.op_type}): {reason}")
-
-
-def _input_shape(feed: onnx.ValueInfoProto) -> tuple[int, ...]:
-    """An input's shape, with an open first axis taken as a batch of 1."""
-    declared = feed.type.tensor_type
-    shape = [axis.dim_value for axis in declared.shape.dim]  # An open axis has 0 or -1.
-    if shape and shape[0] < 1:
-        shape[0] = 1
-    if declared.elem_type not in FLOATS or not declared.HasField("shape") or any(size < 1 for size in shape):
-        raise Error(f"input {show(feed.name)} must be a floating-point tensor in which only the first axis is open")
-    require_size(shape, f"input {show(feed.name)}")
-    return tuple(shape)
+    kind = TooLarge if isinstance(cause, TooLarge) else Error
+    return kind(f"cannot read node {label} ({node.op_type}): {reason}")
 
 
 def _precision(feeds: list[onnx.ValueInfoProto]) -> Precision:

@@ -23,11 +23,20 @@ MOST_ENTRIES = 1 << 26
 ABSENT = -1  # In place of an index: an element that takes no part in a max or a min.
 
 
+class TooLarge(Error):
+    """A model would take too much memory as an envelope."""
+
+    @staticmethod
+    def of(what: str, limit: int) -> "TooLarge":
+        advice = "`reluc rewrite` gives a network's ReLU form at its own size"
+        return TooLarge(f"{what} is past the limit of {limit:,} entries; {advice}")
+
+
 def require_size(shape: Sequence[int], what: str = "a tensor") -> None:
     """Refuse a vast array before it is made. A small file can describe one of any size."""
     sizes = [int(size) for size in shape]  # Python's integers cannot overflow.
     if math.prod(sizes) > MOST_ENTRIES or max(sizes, default=0) > MOST_ENTRIES:
-        raise Error(f"{what} of shape {sizes} is past the limit of {MOST_ENTRIES:,} entries")
+        raise TooLarge.of(f"{what} of shape {sizes}", MOST_ENTRIES)
 
 
 @dataclass(frozen=True, eq=False)
