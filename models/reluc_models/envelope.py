@@ -781,7 +781,9 @@ def _aligned(f: Operand, first: Envelope) -> Envelope:
     return replace(
         f,
         node=algebra.compose(f.node, algebra.select(the_input(f.inputs), new_place)),
-        metadata=f.metadata._replace(named_inputs=first.named_inputs, domain=f.domain and f.domain.permuted(old_place)),
+        metadata=f.metadata._replace(
+            named_inputs=first.named_inputs, domain=f.domain and f.domain.permuted(old_place), ports=None
+        ),
         error=f.error and f.error.permuted(old_place),
     )
 

@@ -7,6 +7,7 @@
 | output names | as the operation's `Outputs` says                                                           |
 | actions      | kept if all the operands have the same, and each output keeps its winner                    |
 | domain       | where all the operands hold                                                                 |
+| ports        | dropped                                                                                     |
 """
 
 import math
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from reluc_models.ports import Ports
 from reluc_runtime.base.arguments import finite, real
 from reluc_runtime.base.box import Box, common_domain
 from reluc_runtime.base.errors import Error, choose, show
@@ -34,6 +36,7 @@ class Metadata(NamedTuple):
     # Whether the user put the named outputs in their order by hand, as in `x[::-1]` or `stack(x["v"], -x["p"])`.
     # Then the order is what they mean, and entrywise operations keep it.
     is_arranged: bool = False
+    ports: Ports | None = None  # The tensors of the ONNX model that it was read from.
 
 
 class Outputs(Enum):

@@ -1,18 +1,22 @@
-"""Parsing VNN-LIB 1: linear comparisons of a network's inputs X_i and outputs Y_i, under `and` and `or`."""
+"""Parsing VNN-LIB 1 and 2: linear comparisons of a network's inputs and outputs, under `and` and `or`."""
 
 import math
 import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from reluc_models.io.vnnlib_variables import Declaration, Variables
 from reluc_runtime.base.errors import Error, show
 
 MOST_NESTING = 10_000
-TOKEN = re.compile(r"[()]|[^\s()]+")
-VARIABLE = re.compile(r"([XY])_([0-9]{1,9})")
+COMMENT_OR_STRING = re.compile(r""";[^\n]*|("[^"\n]*")""")
+TOKEN = re.compile(r""""[^"\n]*"|\[[^\[\]()]*\]|[^\s()\["]+|\S""")  # A string, indices, a word or a parenthesis.
+VERSION = re.compile(r"<?([0-9]{1,9})\.[0-9]+>?")
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 IGNORED = ("check-sat", "set-logic", "set-info", "exit", "get-model")
-COMPARISONS = ("<=", ">=", "=")
+COMPARISONS = ("<=", ">=", "=", "==")
+STRICT_COMPARISONS = ("<", ">", "!=")  # Only VNN-LIB 2 has them.
+DECLARATIONS = ("declare-input", "declare-output", "declare-hidden")
 ARITHMETIC = ("+", "-", "*", "/")
 
 # The nonzero coefficients of a term, by variable. The inputs count from 0, and the outputs follow them.
@@ -27,10 +31,11 @@ UPPER = 1
 
 @dataclass(eq=False)
 class Comparison:
-    """`excess <= 0`."""
+    """`excess <= 0`, or `excess < 0` if it is strict."""
 
     excess: Linear
     limits: Limits
+    is_strict: bool = False
 
 
 @dataclass(eq=False)
@@ -43,28 +48,29 @@ class Junction:
 
 
 Condition: TypeAlias = Comparison | Junction
-_Item: TypeAlias = str | Linear | Condition  # Within parentheses: a word, or the meaning of an inner pair.
+_Item: TypeAlias = (
+    str | Linear | Condition | Declaration
+)  # Within parentheses: a word, or the meaning of an inner pair.
 
 
-def parse_conditions(text: str, inputs: int, outputs: int) -> list[Condition]:
+def parse_conditions(text: str, variables: Variables) -> list[Condition]:
     """Every condition in a property, each after its parts. The last is the `and` of all the asserts."""
-    parser = _Parser(inputs, outputs)
-    for number, line in enumerate(text.splitlines(), 1):
-        code, _, _ = line.partition(";")
+    parser = _Parser(variables)
+    code = COMMENT_OR_STRING.sub(r"\1", text)  # A semicolon in a string starts no comment.
+    for token in TOKEN.finditer(code):
         try:
-            for token in TOKEN.findall(code):
-                parser.read_token(token)
+            parser.read_token(token[0])
         except Error as cause:
-            raise Error(f"line {number}: {cause}") from None
+            line = 1 + code.count("\n", 0, token.start())
+            raise Error(f"line {line}: {cause}") from None
     return parser.finish()
 
 
 class _Parser:
     """Gives each list its meaning as soon as it closes, so that deep nesting needs no recursion."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.inputs = inputs
-        self.outputs = outputs
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
         self.open_lists: list[list[_Item]] = []
         self.conditions: list[Condition] = []
         self.asserted: list[_Item] = []
@@ -78,8 +84,18 @@ class _Parser:
             raise Error(f"{show(token)} stands outside any parentheses")
         elif token == ")":
             self.close_list()
+        elif token[0] == "[":
+            self.read_brackets(token)
         else:
             self.open_lists[-1].append(token)
+
+    def read_brackets(self, brackets: str) -> None:
+        """A declaration's shape, or else the indices of the tensor that was just named."""
+        items = self.open_lists[-1]
+        if len(items) > 1 and isinstance(items[-1], str) and items[0] not in DECLARATIONS:
+            items[-1] = {self.variables.find(items[-1], brackets): 1.0}
+        else:
+            items.append(brackets)
 
     def finish(self) -> list[Condition]:
         if self.open_lists:
@@ -100,8 +116,8 @@ class _Parser:
         if meaning is not None:
             self.open_lists[-1].append(meaning)
 
-    def apply(self, op: str, args: list[_Item]) -> Linear | Condition | None:
-        """The meaning of `(op args...)`: a term, a condition, or None for a command."""
+    def apply(self, op: str, args: list[_Item]) -> Linear | Condition | Declaration | None:
+        """The meaning of `(op args...)`: a term, a condition, a tensor, or None for a command."""
         if op in ("and", "or"):
             return self.join(op, args)
         if op == "assert":
@@ -112,49 +128,66 @@ class _Parser:
             return None
         if op in IGNORED:
             return None
-        if op in ("<", ">", "not"):
-            raise Error(f"{op} makes an open set, which `output <= 0` cannot equal; use <= or >=")
         if op in COMPARISONS and args:
             return self.compare(op, [self.term(arg) for arg in args])
+        if op in STRICT_COMPARISONS and self.variables.tensors and len(args) == 2:
+            return self.compare_strictly(op, self.term(args[0]), self.term(args[1]))
         if op in ARITHMETIC and args:
             return _calculate(op, [self.term(arg) for arg in args])
-        raise Error(f"{show(op)} is not supported here; reluc reads VNN-LIB 1, with linear comparisons under and/or")
+        if op in ("<", ">", "not") and not self.variables.tensors:
+            raise Error(f"{op} makes an open set, which `output <= 0` cannot equal; use <= or >=")
+        return self.declare(op, args)
+
+    def declare(self, op: str, args: list[_Item]) -> Declaration | None:
+        """The head of a VNN-LIB 2 file."""
+        words = [arg for arg in args if isinstance(arg, str)]
+        tensors = [arg for arg in args if isinstance(arg, Declaration)]
+        if op == "vnnlib-version":
+            version = VERSION.fullmatch(" ".join(words))
+            if not version or version[1] not in ("1", "2"):
+                raise Error(f"reluc reads VNN-LIB 1 and 2; got the version {show(' '.join(words))}")
+            return None
+        if op == "declare-hidden":
+            raise Error("it declares a hidden tensor; make that an output of the model, and declare it as one")
+        if op in ("equal-to", "isomorphic-to"):
+            raise Error("it declares several networks; reluc reads properties of one network")
+        if op in DECLARATIONS and words == args:
+            return Declaration.of(op.removeprefix("declare-"), words)
+        if op == "declare-network" and len(words) == 1 and tensors == args[1:]:
+            self.variables.declare_network(tensors)
+            return None
+        raise Error(f"{show(op)} is not supported here; reluc reads linear comparisons under `and` and `or`")
 
     def term(self, item: _Item) -> Linear:
         if isinstance(item, dict):
             return item
         if not isinstance(item, str):
-            raise Error("expected X_i, Y_i or a number; got a condition")
+            raise Error("expected a variable or a number; got a condition or a declaration")
         if NUMBER.fullmatch(item):
             return _combination([{CONSTANT: float(item)}], [1.0])
-        return {self.variable(item): 1.0}
-
-    def variable(self, word: str) -> int:
-        match = VARIABLE.fullmatch(word)
-        if not match:
-            raise Error(f"expected X_i, Y_i or a number; got {show(word)}")
-        index = int(match[2])
-        if match[1] == "X":
-            if index >= self.inputs:
-                raise Error(f"{word} is past the network's {self.inputs} inputs")
-            return index
-        if index >= self.outputs:
-            raise Error(f"{word} is past the network's {self.outputs} outputs")
-        return self.inputs + index
+        return {self.variables.find(item): 1.0}
 
     def compare(self, op: str, terms: list[Linear]) -> Junction:
         """A chain such as `(<= a b c)`, which compares each term with the next."""
         neighbours = list(zip(terms, terms[1:]))
         parts: list[_Item] = []
-        if op in ("<=", "="):
+        if op != ">=":
             parts += [self.at_most(left, right) for left, right in neighbours]
-        if op in (">=", "="):
+        if op != "<=":
             parts += [self.at_most(right, left) for left, right in neighbours]
         return self.join("and", parts)
 
-    def at_most(self, smaller: Linear, larger: Linear) -> Comparison:
+    def compare_strictly(self, op: str, left: Linear, right: Linear) -> Junction:
+        parts: list[_Item] = []
+        if op != ">":
+            parts.append(self.at_most(left, right, is_strict=True))
+        if op != "<":
+            parts.append(self.at_most(right, left, is_strict=True))
+        return self.join("or", parts)
+
+    def at_most(self, smaller: Linear, larger: Linear, is_strict: bool = False) -> Comparison:
         excess = _combination([smaller, larger], [1.0, -1.0])
-        comparison = Comparison(excess, _limits_of_comparison(excess, self.inputs))
+        comparison = Comparison(excess, _limits_of_comparison(excess, self.variables.inputs), is_strict)
         self.conditions.append(comparison)
         return comparison
 

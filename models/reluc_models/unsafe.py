@@ -1,0 +1,177 @@
+"""The unsafe set of a VNN-LIB property: a box of inputs, and a condition on the inputs and outputs.
+
+With each comparison as `g <= 0`, `and` is a max and `or` is a min. The result is the *margin*. Within the box, it is
+at most 0 exactly on the unsafe set. If every comparison is strict, it is below 0 exactly there.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reluc_models import builders
+from reluc_models.envelope import Envelope
+from reluc_models.expr.algebra import matrix
+from reluc_models.io.files import read_text, reading
+from reluc_models.io.vnnlib import CONSTANT, LOWER, UPPER, Comparison, Condition, Junction, Linear, parse_conditions
+from reluc_models.io.vnnlib_variables import Variables
+from reluc_models.ports import Ports
+from reluc_runtime.base.box import Box
+from reluc_runtime.base.errors import Error
+from reluc_runtime.base.types import Array, PathLike
+
+
+@dataclass(frozen=True, eq=False)
+class UnsafeSet:
+    """Its variables are the inputs, and then the outputs."""
+
+    box: Box
+    conditions: list[Condition]  # Each after its parts, and the whole last. None of them merely repeats the box.
+    is_strict: bool
+
+    @property
+    def inputs(self) -> int:
+        return len(self.box.lo)
+
+    @functools.cached_property
+    def comparisons(self) -> list[Comparison]:
+        return [condition for condition in self.conditions if isinstance(condition, Comparison)]
+
+    def margin(self, values: Array) -> Array:
+        """The margin at each row of variables, straight from the conditions."""
+        margins: dict[Condition, Array] = {}
+        for condition in self.conditions:
+            if isinstance(condition, Comparison):
+                used, coefficients, constant = split_term(condition.excess)
+                margins[condition] = values[:, used] @ coefficients + constant
+            else:
+                extreme = np.max if condition.word == "and" else np.min
+                margins[condition] = extreme([margins.pop(part) for part in condition.parts], axis=0)
+        return margins[self.conditions[-1]]
+
+    def require_within(self, domain: Box | None) -> None:
+        if domain and not domain.contains(self.box):
+            raise Error(
+                "the property's input box leaves the domain that the network was pruned or exported for, so a "
+                "verifier would judge another function there; go back to the network's source"
+            )
+
+    def require_only_order(self, softmax_groups: Array) -> None:
+        """A Softmax keeps only the order of the outputs that it sums over. `softmax_groups` is -1 for any other."""
+        group_of = np.append(np.full(self.inputs, -1), softmax_groups)
+        for comparison in self.comparisons:
+            used, coefficients, constant = split_term(comparison.excess)
+            groups = group_of[used]
+            is_order = len(used) == 2 and groups[0] == groups[1] and not coefficients.sum() and not constant
+            if (groups >= 0).any() and not is_order:
+                raise Error(
+                    "the property does more than compare two outputs of one Softmax, so dropping the Softmax would "
+                    "change its meaning; leave --drop-softmax out"
+                )
+
+
+def read_unsafe_set(path: PathLike, ports: Ports) -> UnsafeSet:
+    with reading(path):
+        variables = Variables(ports)
+        conditions = parse_conditions(read_text(path), variables)
+        box = _input_box(conditions[-1], variables)
+        needed = _beyond_the_box(conditions)
+        return UnsafeSet(box, needed, _is_strict(conditions, needed))
+
+
+def _input_box(whole: Condition, variables: Variables) -> Box:
+    # Adding 0.0 turns -0.0 into 0.0.
+    lo = np.array([-whole.limits.get((i, LOWER), np.inf) for i in range(variables.inputs)]) + 0.0
+    hi = np.array([whole.limits.get((i, UPPER), np.inf) for i in range(variables.inputs)]) + 0.0
+    box = Box.of((lo, hi), variables.inputs)
+    if not box.bounded:
+        name = variables.name(int(np.isinf(hi - lo).argmax()))
+        raise Error(f"{name} is not bounded on both sides; a verifier needs an input box")
+    return box
+
+
+def _beyond_the_box(conditions: list[Condition]) -> list[Condition]:
+    """The conditions less all that is true throughout the box, and less any `and` or `or` of one part."""
+    whole = conditions[-1]
+    kept: dict[Condition, Condition | None] = {}  # None for what is always true.
+    for condition in conditions:
+        if isinstance(condition, Comparison):
+            is_implied = any(bound >= whole.limits[side] for side, bound in condition.limits.items())
+            kept[condition] = None if is_implied else condition
+            continue
+        parts = [part for part in map(kept.get, condition.parts) if part is not None]
+        if not parts or (condition.word == "or" and len(parts) < len(condition.parts)):
+            kept[condition] = None
+        else:
+            kept[condition] = parts[0] if len(parts) == 1 else Junction(condition.word, parts, {})
+    return with_parts(kept[whole] or Comparison({CONSTANT: -1.0}, {}))
+
+
+def _is_strict(conditions: list[Condition], needed: list[Condition]) -> bool:
+    """Whether the unsafe set is `margin < 0`. One that is neither that nor `margin <= 0` is refused.
+
+    A verifier's box is closed. Closing an open side changes no verdict if all else is strict: then a point that is
+    unsafe on that side has unsafe neighbours inside.
+    """
+    limits = conditions[-1].limits
+    open_sides = [
+        side
+        for condition in conditions
+        if isinstance(condition, Comparison) and condition.is_strict
+        for side, bound in condition.limits.items()
+        if bound == limits[side]
+    ]
+    if any(limits[i, UPPER] == -limits[i, LOWER] for i, _ in open_sides):
+        raise Error("a strict bound leaves an input no value")
+
+    comparisons = [condition for condition in needed if isinstance(condition, Comparison)]
+    is_strict = bool(open_sides) or any(comparison.is_strict for comparison in comparisons)
+    if is_strict and not all(comparison.is_strict or _holds_plainly(comparison) for comparison in comparisons):
+        raise Error(
+            "it mixes strict comparisons with others, so neither `output <= 0` nor `output < 0` can equal it; "
+            "write <= and >= throughout, which counts ties as unsafe"
+        )
+    return is_strict
+
+
+def _holds_plainly(comparison: Comparison) -> bool:
+    """Whether it compares two numbers, and is true with room to spare."""
+    return set(comparison.excess) == {CONSTANT} and comparison.excess[CONSTANT] < 0
+
+
+def with_parts(whole: Condition) -> list[Condition]:
+    """A condition and all within it, each after its parts."""
+    found = [whole]
+    for condition in found:  # The list grows on the way.
+        if isinstance(condition, Junction):
+            found += condition.parts
+    return found[::-1]
+
+
+def split_term(term: Linear) -> tuple[Array, Array, float]:
+    """Its variables, their coefficients, and its constant."""
+    used = [variable for variable in term if variable != CONSTANT]
+    return np.array(used, np.int64), np.array([term[variable] for variable in used]), term.get(CONSTANT, 0.0)
+
+
+def margin_envelope(conditions: Sequence[Condition]) -> tuple[Envelope, Array]:
+    """The margin of the last condition, as an envelope of just the variables that it uses; and those, in order."""
+    terms = [condition.excess for condition in conditions if isinstance(condition, Comparison)]
+    used = sorted({variable for term in terms for variable in term} - {CONSTANT}) or [0]
+    column_of = {variable: column for column, variable in enumerate(used)}
+    x = builders.inputs(len(used))
+    built: dict[Condition, Envelope] = {}
+    for condition in conditions:
+        if isinstance(condition, Comparison):
+            built[condition] = _affine(condition.excess, column_of, x)
+        else:
+            extreme = builders.maximum if condition.word == "and" else builders.minimum
+            built[condition] = extreme([built[part] for part in condition.parts])
+    return built[conditions[-1]], np.array(used)
+
+
+def _affine(term: Linear, column_of: Mapping[int, int], x: Envelope) -> Envelope:
+    used, coefficients, constant = split_term(term)
+    columns = np.array([column_of[variable] for variable in used], np.int64)
+    return matrix(coefficients, np.zeros_like(columns), columns, (1, x.size)) @ x + constant
