@@ -1,15 +1,20 @@
 """VNN-LIB properties, folded into a network so that one output decides them. That output is the margin of unsafe.py."""
 
-from dataclasses import dataclass
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
-from reluc_models.io.files import reading, replacing
-from reluc_models.io.suffixes import require_property_name
+from reluc_models.io.files import reading, refuse_overwrite, replacing
+from reluc_models.io.suffixes import require_property_name, without_gzip
+from reluc_models.io.vnnlib import CONSTANT, Comparison, Condition, Junction
 from reluc_models.ports import Ports
 from reluc_models.unsafe import UnsafeSet, margin_envelope, read_unsafe_set
+from reluc_runtime.base.errors import CheckFailed, Error
 from reluc_runtime.base.types import Array, PathLike
 
 
@@ -43,7 +48,7 @@ class Property:
         (assert (<= X_0 1.0))
         (assert (<= Y_0 0.0))
         """
-        return one_clause_text(*self.domain, self.is_strict)
+        return _one_clause_text(*self.domain, self.is_strict)
 
     def save(self, path: PathLike) -> None:
         """Write `text()` to `path`, for a verifier to read beside the exported `envelope`.
@@ -55,14 +60,52 @@ class Property:
             draft.write_text(self.text())
 
 
-def one_clause_text(lo: Array, hi: Array, is_strict: bool) -> str:
+def property_beside(model: PathLike, given: PathLike | None = None) -> PathLike:
+    """The one-clause property that goes with a model: the one given, or else the model's name as .vnnlib."""
+    return given or os.path.splitext(without_gzip(model))[0] + ".vnnlib"
+
+
+def property_to_write(model: PathLike, given: PathLike | None, *sources: PathLike | None) -> PathLike:
+    """`property_beside`, once it is known that neither of the two files would overwrite another."""
+    path = property_beside(model, given)
+    refuse_overwrite(model, *sources)
+    refuse_overwrite(path, *sources, model)
+    return path
+
+
+@contextlib.contextmanager
+def writing_one_clause(path: PathLike, unsafe: UnsafeSet) -> Iterator[None]:
+    """Write the one-clause property if the block, which writes its model, ends well. If not, the old one stays."""
+    with replacing(path) as draft:
+        draft.write_text(_one_clause_text(unsafe.box.lo, unsafe.box.hi, unsafe.is_strict))
+        yield
+
+
+def require_one_clause(path: PathLike, unsafe: UnsafeSet) -> None:
+    """Check that a file is the one-clause property that goes with this unsafe set's margin."""
+    try:
+        found = read_unsafe_set(path, Ports.flat(unsafe.inputs, 1))
+    except Error as cause:
+        raise CheckFailed(str(cause)) from None
+    if not (np.array_equal(found.box.lo, unsafe.box.lo) and np.array_equal(found.box.hi, unsafe.box.hi)):
+        raise CheckFailed(f"{path} has another input box than the property")
+    terms = [comparison.excess for comparison in found.comparisons]
+    if terms != [{unsafe.inputs: 1.0}] or found.is_strict != unsafe.is_strict:
+        raise CheckFailed(f"{path} does not assert just the box and {_clause(unsafe.is_strict)}")
+
+
+def _clause(is_strict: bool) -> str:
+    return "(< Y_0 0.0)" if is_strict else "(<= Y_0 0.0)"
+
+
+def _one_clause_text(lo: Array, hi: Array, is_strict: bool) -> str:
     """In VNN-LIB 1, which more verifiers read."""
     lines = [f"(declare-const X_{i} Real)" for i in range(len(lo))]
     lines.append("(declare-const Y_0 Real)")
     for i, (least, most) in enumerate(zip(lo, hi)):
         lines.append(f"(assert (>= X_{i} {_decimal(least)}))")
         lines.append(f"(assert (<= X_{i} {_decimal(most)}))")
-    lines.append(f"(assert ({'<' if is_strict else '<='} Y_0 0.0))")
+    lines.append(f"(assert {_clause(is_strict)})")
     return "\n".join(lines) + "\n"
 
 
@@ -77,7 +120,7 @@ def read_property(path: PathLike, network: Envelope) -> Property:
     Args:
         path: A VNN-LIB 1 or 2 file. It may nest `and` and `or` over linear comparisons. Every input needs both bounds.
         network: The envelope whose inputs are X_0, X_1, ... and whose outputs are Y_0, Y_1, ... The tensors of
-            VNN-LIB 2 are matched to those of the ONNX file that it was read from, or else flattened and joined in order.
+            VNN-LIB 2 are matched to those of the ONNX file that it was read from, or else joined in order.
 
     >>> from pathlib import Path
     >>> _ = Path("p.vnnlib").write_text("(assert (<= -1 X_0 2)) (assert (>= Y_0 3))")
@@ -98,3 +141,22 @@ def folded(unsafe: UnsafeSet, network: Envelope) -> Property:
     margin, used = margin_envelope(unsafe.conditions)
     variables = stack(builders.inputs(network.inputs), network)
     return Property(margin.of(variables[used]), (unsafe.box.lo, unsafe.box.hi), unsafe.is_strict)
+
+
+def widened_for_float32(unsafe: UnsafeSet) -> UnsafeSet:
+    """The set with each comparison that float32 would round moved outward, by more than that rounding.
+
+    Layers that hold each number once cannot keep a threshold such as 0.1. This way it loses no unsafe point.
+    """
+    widened: dict[Condition, Condition] = {}
+    for condition in unsafe.conditions:
+        if isinstance(condition, Junction):
+            widened[condition] = replace(condition, parts=[widened[part] for part in condition.parts])
+            continue
+        numbers = np.array(list(condition.excess.values()))
+        with np.errstate(over="ignore"):
+            is_exact = (numbers.astype(np.float32) == numbers).all()
+        constant = condition.excess.get(CONSTANT, 0.0)
+        slack = 0.0 if is_exact else 2 * float(np.finfo(np.float32).eps) * abs(constant)
+        widened[condition] = Comparison(condition.excess | {CONSTANT: constant - slack}, {}, condition.is_strict)
+    return replace(unsafe, conditions=list(widened.values()))

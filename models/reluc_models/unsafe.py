@@ -26,6 +26,7 @@ from reluc_runtime.base.types import Array, PathLike
 class UnsafeSet:
     """Its variables are the inputs, and then the outputs."""
 
+    ports: Ports
     box: Box
     conditions: list[Condition]  # Each after its parts, and the whole last. None of them merely repeats the box.
     is_strict: bool
@@ -57,19 +58,6 @@ class UnsafeSet:
                 "verifier would judge another function there; go back to the network's source"
             )
 
-    def require_only_order(self, softmax_groups: Array) -> None:
-        """A Softmax keeps only the order of the outputs that it sums over. `softmax_groups` is -1 for any other."""
-        group_of = np.append(np.full(self.inputs, -1), softmax_groups)
-        for comparison in self.comparisons:
-            used, coefficients, constant = split_term(comparison.excess)
-            groups = group_of[used]
-            is_order = len(used) == 2 and groups[0] == groups[1] and not coefficients.sum() and not constant
-            if (groups >= 0).any() and not is_order:
-                raise Error(
-                    "the property does more than compare two outputs of one Softmax, so dropping the Softmax would "
-                    "change its meaning; leave --drop-softmax out"
-                )
-
 
 def read_unsafe_set(path: PathLike, ports: Ports) -> UnsafeSet:
     with reading(path):
@@ -77,7 +65,26 @@ def read_unsafe_set(path: PathLike, ports: Ports) -> UnsafeSet:
         conditions = parse_conditions(read_text(path), variables)
         box = _input_box(conditions[-1], variables)
         needed = _beyond_the_box(conditions)
-        return UnsafeSet(box, needed, _is_strict(conditions, needed))
+        unsafe = UnsafeSet(ports, box, needed, _is_strict(conditions, needed))
+        _require_only_order(unsafe)
+        return unsafe
+
+
+def _require_only_order(unsafe: UnsafeSet) -> None:
+    """All that is left of a dropped Softmax is the order among the outputs that it summed together."""
+    start = unsafe.inputs
+    for port in unsafe.ports.outputs:
+        if softmax := port.dropped_softmax:
+            for comparison in unsafe.comparisons:
+                used, coefficients, constant = split_term(comparison.excess)
+                groups = [softmax.group(entry) for entry in used - start if 0 <= entry < port.size]
+                is_order = len(groups) == len(used) == 2 and groups[0] == groups[1] and not coefficients.sum()
+                if groups and (constant or not is_order):
+                    raise Error(
+                        "it does more than compare two outputs of one Softmax, so dropping the Softmax would change "
+                        "its meaning; leave --drop-softmax (drop_softmax) out"
+                    )
+        start += port.size
 
 
 def _input_box(whole: Condition, variables: Variables) -> Box:

@@ -3,18 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Annotated, TypeAlias, get_args
 
 from typer import Argument, Option
 
 import reluc
+from reluc.options import Target, chosen_form
 from reluc_models.io.words import Combine, Format
 from reluc_models.names import positions
 from reluc_runtime.base.errors import Error, choose, show
 
 if TYPE_CHECKING:
     from reluc.network import Network
+    from reluc.report import Report
     from reluc_models.envelope import Envelope
     from reluc_runtime.base.box import Box, Domain
 
@@ -27,6 +29,9 @@ Gradient = Annotated[bool, Option("--gradient", help="Also give the gradient.")]
 LawDomain = Annotated[
     str | None, Option("--domain", help="For a law, the box to read it on: LO:HI, or LO:HI,LO:HI,...")
 ]
+DropSoftmax = Annotated[bool, Option("--drop-softmax", help="Drop an ONNX model's final Softmax or LogSoftmax.")]
+Vnnlib = Annotated[str | None, Option("--property", help="A VNN-LIB property to fold into the network.")]
+PropertyOutput = Annotated[str | None, Option(help="The one-clause property; by default the ONNX output as .vnnlib.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -46,11 +51,17 @@ class SourceOptions:
     law_tolerance: Annotated[
         float | None, Option(help="The largest jump in a law to take for rounding, as a share of its terms.")
     ] = None
+    drop_softmax: DropSoftmax = False
 
     @property
     def change_the_function(self) -> bool:
         """Whether they ask for more than some of the source's outputs, which an ONNX file could give as it is."""
-        return bool(self.combine) or self.bound is not None or self.feasibility or self.law_tolerance is not None
+        return replace(self, format=None, select=None) != SourceOptions()
+
+    @property
+    def suit_rewriting(self) -> bool:
+        """Whether they can be met without reading an ONNX model as an envelope."""
+        return replace(self, format=None, drop_softmax=False) == SourceOptions() and self.format in (None, "onnx")
 
     def read(
         self, source: str, domain: "Domain" = None, needed_on: NeededOn | None = None, only_selected: bool = True
@@ -65,7 +76,9 @@ class SourceOptions:
 
         format = choose("format", self.format, get_args(Format)) if self.format else None
         combine = choose("combine", self.combine, get_args(Combine)) if self.combine else None
-        content = open_source(source, format, combine, self.bound, self.feasibility, self.law_tolerance)
+        content = open_source(
+            source, format, combine, self.bound, self.feasibility, self.law_tolerance, self.drop_softmax
+        )
         is_law = isinstance(content, StoredLaw)
         if is_law and domain is None and needed_on:
             domain = _with_width(needed_on(content.inputs), content.inputs)
@@ -109,6 +122,42 @@ class NetworkOptions:
 
     def compile(self, f: "Envelope", domain: "Domain") -> "Network":
         return reluc.compile(f, domain, self.optimize, self.prune, self.depth, error=self.error, pieces=self.pieces)
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What kind of file to write."""
+
+    form: Annotated[
+        str | None,
+        Option(help="relu (the default) for any runtime, dense for verifiers, fast to serve, c for a .c file."),
+    ] = None
+    dtype: Annotated[
+        str | None, Option(help="float64 (the default) or float32. With --property, an ONNX model keeps its own.")
+    ] = None
+    target: Annotated[str, Option(help="cpu or gpu, for the fast form.")] = "cpu"
+    winner: Winner = False
+    gradient: Gradient = False
+
+    def export(self, f: "Envelope | Network", path: str, tolerance: float, network: NetworkOptions) -> "Report":
+        from reluc_models.metadata import precision_name
+
+        return reluc.export(
+            f,
+            path,
+            domain=parse_domain(network.domain),
+            form=chosen_form(path, self.form),
+            target=choose("target", self.target, get_args(Target)),
+            dtype=precision_name("float64" if self.dtype is None else self.dtype),
+            tolerance=tolerance,
+            winner=self.winner,
+            gradient=self.gradient,
+            optimize=network.optimize,
+            prune=network.prune,
+            depth=network.depth,
+            error=network.error,
+            pieces=network.pieces,
+        )
 
 
 def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,6 +19,7 @@ class Options:
     bound: float | None = None
     feasibility: bool = False
     tolerance: float | None = None
+    drop_softmax: bool = False
 
     @property
     def sign(self) -> float:

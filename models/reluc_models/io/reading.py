@@ -59,6 +59,7 @@ def read(
     domain: Domain = None,
     outputs: OutputKey | None = None,
     tolerance: float | None = None,
+    drop_softmax: bool = False,
 ) -> Envelope:
     """Read an envelope from a file, or from a formula such as "max(x + 2*y - 1, 0)".
 
@@ -74,6 +75,7 @@ def read(
         domain: The box on which to read a law. The result refuses points outside it, and the law may jump there.
         outputs: The outputs to keep: a position, a name, or a list of them. A law's other outputs may jump.
         tolerance: For a law, as in `piecewise`.
+        drop_softmax: Whether to read an ONNX model without its final Softmax or LogSoftmax.
 
     >>> np.savetxt("pieces.csv", [[2, 0], [-1, 3]], delimiter=",", header="x,intercept")
     >>> reluc.read("pieces.csv")([[0], [4]])
@@ -81,7 +83,7 @@ def read(
     >>> reluc.read("pieces.csv", combine="min", bound=1)([[-1], [1], [4]])
     array([-2.,  1., -1.])
     """
-    content = open_source(path, format, combine, bound, feasibility, tolerance)
+    content = open_source(path, format, combine, bound, feasibility, tolerance, drop_softmax)
     return part_of(content, path, domain, outputs)
 
 
@@ -92,6 +94,7 @@ def open_source(
     bound: float | None,
     feasibility: bool,
     tolerance: float | None,
+    drop_softmax: bool,
 ) -> Envelope | StoredLaw:
     """The first half of `read`: all that the source holds. A law is left as its regions."""
     if not isinstance(path, str | os.PathLike):
@@ -102,7 +105,7 @@ def open_source(
         format = choose("format", format, FORMATS)
     if combine is not None:
         combine = choose("combine", combine, get_args(Combine))
-    options = Options(combine, bound, feasibility, tolerance)
+    options = Options(combine, bound, feasibility, tolerance, drop_softmax)
 
     if _is_given_in_place(path, format):
         from reluc_models.io.formula import parse
@@ -114,7 +117,8 @@ def open_source(
         format = format or detect(path)
         reader = FORMATS[format]
         module = importlib.import_module(reader.module)
-        content = module.read(path, options) if reader.takes_options else module.read(path)
+        needs_options = reader.takes_options or format == "onnx"
+        content = module.read(path, options) if needs_options else module.read(path)
         _refuse_other_options(format, options)
         return content
 
@@ -145,6 +149,8 @@ def _is_given_in_place(path: PathLike, format: Format | None) -> bool:
 def _refuse_other_options(format: Format, options: Options) -> None:
     """Refuse an option that the format does not take, so that none is silently ignored."""
     reader = FORMATS[format]
+    if options.drop_softmax and format != "onnx":
+        raise Error("only an ONNX model has a Softmax to drop; leave --drop-softmax (drop_softmax) out")
     if not reader.may_be_law:
         options.refuse_those_of_a_law()
     if reader.takes_options:

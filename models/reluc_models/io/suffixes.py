@@ -65,3 +65,11 @@ def chosen_suffix(path: PathLike, what: str, allowed: Sequence[str]) -> str:
 
 def require_property_name(path: PathLike) -> None:
     chosen_suffix(path, "a property", [".vnnlib"])
+
+
+def require_property_with(property_output: PathLike | None, vnnlib: PathLike | None) -> None:
+    """A name for the one-clause property must suit one, and come with the property that it is made from."""
+    if property_output and vnnlib is None:
+        raise Error("--property-output needs --property, the property to fold into the network")
+    if property_output:
+        require_property_name(property_output)

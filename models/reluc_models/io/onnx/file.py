@@ -7,6 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from reluc_models.ports import Port
 from reluc_runtime.base.errors import Error, one_line, show
 from reluc_runtime.base.types import Array, PathLike
 from reluc_runtime.base.unpacking import read_bytes
@@ -45,6 +46,10 @@ def input_shape(feed: onnx.ValueInfoProto) -> tuple[int, ...]:
     if declared.elem_type not in FLOATS or not declared.HasField("shape") or any(size < 1 for size in shape):
         raise Error(f"input {show(feed.name)} must be a floating-point tensor in which only the first axis is open")
     return tuple(shape)
+
+
+def input_ports(model: onnx.ModelProto) -> tuple[Port, ...]:
+    return tuple(Port(feed.name, input_shape(feed)) for feed in data_inputs(model))
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -20,6 +20,7 @@ from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import (
     STANDARD_DOMAINS,
     data_inputs,
+    input_ports,
     input_shape,
     open_model,
     opset_of,
@@ -31,8 +32,11 @@ from reluc_models.io.onnx.moving import MOVING, move, required, split_to_sequenc
 from reluc_models.io.onnx.operators import OPERATORS
 from reluc_models.io.onnx.own import keep_only_values
 from reluc_models.io.onnx.size import estimate
+from reluc_models.io.onnx.softmax import drop_final_softmax, naming_the_option
 from reluc_models.io.onnx.symbolic import MOST_ENTRIES, SymbolicTensor, TooLarge, Value, constants, require_size
+from reluc_models.io.options import Options
 from reluc_models.metadata import Metadata
+from reluc_models.ports import Port, Ports
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import Error, one_line, show
@@ -55,10 +59,15 @@ NEVER_FOLDED = {"Conv", "MaxPool", "AveragePool"}
 READABLE = {*OPERATORS, *MOVING, *ON_CONSTANTS, "Shape", "Size", "SplitToSequence", "SequenceAt"}
 
 
-def read(path: PathLike) -> Envelope:
+def read(path: PathLike, options: Options) -> Envelope:
     model = open_model(path)
     keep_only_values(model)
-    return from_model(model, Path(path).resolve().parent)
+    folder = Path(path).resolve().parent
+    dropped = drop_final_softmax(model, folder) if options.drop_softmax else {}
+    with naming_the_option(model):
+        f = from_model(model, folder)
+    ports = f.metadata.ports and f.metadata.ports.without_softmax(dropped)
+    return replace(f, metadata=f.metadata._replace(ports=ports))
 
 
 def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
@@ -75,7 +84,8 @@ def from_model(model: onnx.ModelProto, folder: Path | None = None) -> Envelope:
             raise_outside_cause(cause)
             raise _unreadable(node, position, cause) from None
     outputs = [importer.output(output.name, x) for output in model.graph.output]
-    f = Envelope(algebra.concatenate(outputs), x.size, Metadata(_precision(feeds)))
+    ports = Ports(input_ports(model), importer.output_ports())
+    f = Envelope(algebra.concatenate(outputs), x.size, Metadata(_precision(feeds), ports=ports))
     return _as_recorded(f, model)
 
 
@@ -119,6 +129,12 @@ class _Importer:
         if isinstance(value, SymbolicTensor):
             return value.flat()
         return algebra.constant(finite(value, "an output").ravel(), x)
+
+    def output_ports(self) -> tuple[Port, ...]:
+        """The graph's outputs, once it has run."""
+        names = [output.name for output in self.graph.output]
+        tensors = _tensors([self.values[name] for name in names])
+        return tuple(Port(name, required(tensor).shape) for name, tensor in zip(names, tensors))
 
     def run(self, node: onnx.NodeProto) -> Sequence[Result]:
         """The node's outputs."""

@@ -3,6 +3,7 @@
 An envelope has a weight for each term of each sum, so a convolution's filter is repeated at every position.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ MOST_ADDED = 1 << 25  # Entries beyond those that the file holds. Each takes abo
 # Shape inference needs the values of inputs such as shapes and axes. Those are short, so longer ones are not copied.
 MOST_SHAPE_ENTRIES = 4096
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+BENDING = ("Relu", "LeakyRelu", "PRelu", "Abs", "Clip", "HardSigmoid", "MaxPool", "Max", "Min")
 POOLS = ("AveragePool", "MaxPool", "LpPool")
 
 
@@ -41,8 +43,7 @@ class Size(NamedTuple):
 def estimate(model: onnx.ModelProto, folder: Path | None) -> Size:
     """The model's size, as it is stored and as `read` would write it out. No more than one weight tensor is copied."""
     graph = _with_shapes(model, folder).graph
-    shapes = {value.name: shape_of(value.type) for value in (*graph.input, *graph.value_info, *graph.output)}
-    shapes.update((tensor.name, tuple(tensor.dims)) for tensor in graph.initializer)
+    shapes = _shapes_in(graph)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     varying = {value.name for value in data_inputs(model)}
     stored = sum(math.prod(tensor.dims) for tensor in weights.values())
@@ -59,6 +60,26 @@ def estimate(model: onnx.ModelProto, folder: Path | None) -> Size:
             count = count * int(np.count_nonzero(to_array(factor, folder))) // math.prod(factor.dims)
         written += count
     return Size(stored, written)
+
+
+def layered_weights(model: onnx.ModelProto, folder: Path | None) -> int:
+    """About how many weights the model takes with a full matrix from each layer that bends to the next."""
+    shapes = tensor_shapes(model, folder)
+    widths = [sum(math.prod(input_shape(value)) for value in data_inputs(model))]
+    widths += [math.prod(shapes.get(node.output[0], ())) for node in model.graph.node if node.op_type in BENDING]
+    widths.append(1)
+    return sum(before * after for before, after in itertools.pairwise(widths))
+
+
+def tensor_shapes(model: onnx.ModelProto, folder: Path | None) -> Shapes:
+    """The shapes for one point, as far as ONNX can infer them."""
+    return _shapes_in(_with_shapes(model, folder).graph)
+
+
+def _shapes_in(graph: onnx.GraphProto) -> Shapes:
+    shapes = {value.name: shape_of(value.type) for value in (*graph.input, *graph.value_info, *graph.output)}
+    shapes.update((tensor.name, tuple(tensor.dims)) for tensor in graph.initializer)
+    return shapes
 
 
 def terms(node: onnx.NodeProto, shapes: Shapes) -> int:
