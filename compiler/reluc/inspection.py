@@ -80,7 +80,7 @@ def _counted(model: onnx.ModelProto) -> Report:
 
     remove_guard(model)
     sizes = _tensor_sizes(model)
-    widths = _relus_by_depth(model, sizes)
+    widths = relus_by_depth(model, sizes)
     return Report(
         inputs=sum(sizes.get(feed.name, 0) for feed in feeds),
         outputs=sum(sizes.get(output.name, 0) for output in model.graph.output),
@@ -164,7 +164,7 @@ def _shape(value: onnx.ValueInfoProto) -> list[int]:
     return [axis.dim_value for axis in value.type.tensor_type.shape.dim]
 
 
-def _relus_by_depth(model: onnx.ModelProto, sizes: dict[str, int]) -> list[int]:
+def relus_by_depth(model: onnx.ModelProto, sizes: dict[str, int]) -> list[int]:
     """The ReLUs for one point at depth 1, 2 and so on. A tensor's depth is the most Relu nodes on a path to it."""
     depth_of = {feed.name: 0 for feed in data_inputs(model)}  # Only tensors that depend on the input have one.
     relus: Counter[int] = Counter()

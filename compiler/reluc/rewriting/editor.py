@@ -10,36 +10,20 @@ A tensor is known by its name.
 [('Mul', 'x', 'reluc1'), ('Relu', 'reluc2')]
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from reluc_models.io.onnx.importer import STANDARD_DOMAINS
+from reluc_models.io.onnx.file import opset_of
+from reluc_models.io.onnx.plain import graphs_in
 from reluc_runtime.base.types import Array
 
 Attribute: TypeAlias = int | float | str | Sequence[int]
 
 FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4  # Before it, every constant must also be listed as an input.
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    """The branches of an If, the body of a Loop, and the like."""
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and every graph inside it."""
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs(node):
-            yield from all_graphs(inner)
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
 
 
 class Editor:
@@ -50,9 +34,10 @@ class Editor:
         self.opset = opset_of(model)
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._constants_taken = 0  # How many there were at the last `take_nodes`.
         self._names_given = 0
         self._taken: set[str] = set()
-        for graph in all_graphs(model.graph):
+        for graph in graphs_in(model.graph):
             self._taken.update(value.name for value in (*graph.input, *graph.initializer, *graph.value_info))
             self._taken.update(sparse.values.name for sparse in graph.sparse_initializer)
             self._taken.update(name for node in graph.node for name in (node.name, *node.output))
@@ -92,4 +77,14 @@ class Editor:
         """The nodes that were added since the last call, in order."""
         nodes = self._nodes
         self._nodes = []
+        self._constants_taken = len(self._constants)
         return nodes
+
+    def discard(self) -> None:
+        """Take back the nodes and constants that were added since the last `take_nodes`."""
+        self._nodes = []
+        while len(self._constants) > self._constants_taken:
+            self._constants.popitem()
+            self.model.graph.initializer.pop()
+            if self.model.ir_version < FIRST_IR_WITHOUT_WEIGHT_INPUTS:
+                self.model.graph.input.pop()

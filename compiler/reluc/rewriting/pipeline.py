@@ -1,17 +1,22 @@
 """`rewrite`, as a short list of stages. They change one model in place, which `open_whole` makes for them."""
 
 import contextlib
+import os
+from collections import Counter
 
 import onnx
 
-from reluc.rewriting.files import mark_as_rewritten, open_whole, write
+from reluc.rewriting.checking import Checked, require_same, take_sample
+from reluc.rewriting.files import forget_export, mark_as_rewritten, open_whole, write
 from reluc.rewriting.measuring import measure
 from reluc.rewriting.property import append_property, read_for_model
+from reluc.rewriting.replacing import Changes, may_change, replace_choices
 from reluc.rewriting.report import RewriteReport
 from reluc_models.io.files import refuse_overwrite
 from reluc_models.io.onnx.softmax import drop_final_softmax
 from reluc_models.io.suffixes import require_property_with
 from reluc_models.properties import property_to_write, writing_one_clause
+from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.progress import working
 from reluc_runtime.base.types import PathLike
 
@@ -26,6 +31,10 @@ def rewrite(
 ) -> RewriteReport:
     """Write an ONNX model again, with linear nodes and Relu in place of the nodes that choose. Returns the report.
 
+    Those are MaxPool, GlobalMaxPool, Max, Min, ReduceMax, ReduceMin, Clip, Abs, LeakyRelu, PRelu and HardSigmoid. Every
+    other node stays, and the report lists those that are not linear. The result runs against the original before it
+    takes its name. If it fails, any old file stays as it was.
+
     Args:
         model: An ONNX file, or a model in memory, which is not changed.
         output: The file to write.
@@ -33,26 +42,39 @@ def rewrite(
         property_output: Where to write the one-clause property that goes with that; by default `output` as .vnnlib.
         drop_softmax: Whether to drop a final Softmax or LogSoftmax. A property may then only compare two outputs.
 
-    >>> report = reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", dtype="float32")
-    >>> reluc.rewrite("f.onnx", "relu.onnx").after.relus
-    2
+    >>> report = reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", form="fast", dtype="float32")
+    >>> report = reluc.rewrite("f.onnx", "relu.onnx")
+    >>> report.before.relus, report.after.relus
+    (0, 2)
     """
+    if not isinstance(model, str | os.PathLike | onnx.ModelProto):
+        raise Error(f"the model must be the path of an ONNX file, or an onnx.ModelProto; got {show(model)}")
     source = None if isinstance(model, onnx.ModelProto) else model
-    refuse_overwrite(output, source)
+    refuse_overwrite(output, source, property)
     require_property_with(property_output, property)
     beside = None if property is None else property_to_write(output, property_output, source, property)
     with working("rewriting"):
-        network = open_whole(model)
+        network = open_whole(model, output)
         before = measure(network)
         dropped = drop_final_softmax(network, None) if drop_softmax else {}
         unsafe = None if property is None else read_for_model(property, network, dropped)
 
-        # Replacing the nodes that choose, and the check of that, come here. They leave the function as it is.
-
+        changes, checked = _replace_and_check(network)
         if unsafe:
             append_property(network, unsafe)
         mark_as_rewritten(network)
         after = measure(network)
         with writing_one_clause(beside, unsafe) if beside and unsafe else contextlib.nullcontext():
             write(network, output)
-    return RewriteReport(before, after, replaced={}, left=[], difference=0.0)
+    replaced = Counter(replacement.node.op_type for replacement in changes.replacements)
+    return RewriteReport(before, after, dict(replaced), changes.left, checked.difference, checked.not_run)
+
+
+def _replace_and_check(network: onnx.ModelProto) -> tuple[Changes, Checked]:
+    """The original is run first, so that it need not be kept beside the result."""
+    sample = take_sample(network) if may_change(network) else None
+    changes = replace_choices(network)
+    if sample is None or not changes.replacements:
+        return changes, Checked()
+    forget_export(network)
+    return changes, require_same(network, sample, changes.replacements)

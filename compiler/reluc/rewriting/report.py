@@ -33,7 +33,8 @@ class RewriteReport:
     after: Size
     replaced: dict[str, int]  # How many nodes of each operator.
     left: list[Left]
-    difference: float  # The largest that was seen between an output of the two models.
+    difference: float | MaybeNone  # The largest that was seen between an output of the two models.
+    not_run: str | MaybeNone  # Why the whole models could not be compared. Each replacement was still checked.
 
     def to_json(self) -> dict[str, object]:
         """Every field by its name, ready for `json.dumps`."""
@@ -49,7 +50,10 @@ class RewriteReport:
         yield "ReLUs", _change(self.before.relus, self.after.relus)
         yield "depth", _change(self.before.depth, self.after.depth)
         yield "bytes", _change(self.before.bytes, self.after.bytes)
-        yield "difference seen", f"{self.difference:.2g}"
+        if self.not_run:
+            yield "checked", f"only node by node: {self.not_run}"
+        elif self.replaced:
+            yield "difference seen", f"{self.difference:.2g}"
 
 
 def _change(before: int | None, after: int | None) -> str:

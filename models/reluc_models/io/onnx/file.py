@@ -25,6 +25,10 @@ def open_model(path: PathLike) -> onnx.ModelProto:
     except DecodeError as cause:
         raise_outside_cause(cause)
         raise Error("not a whole ONNX model: the file is truncated or damaged") from None
+    return require_whole(model)
+
+
+def require_whole(model: onnx.ModelProto) -> onnx.ModelProto:
     if not (model.opset_import and model.graph.output and data_inputs(model)):
         raise Error("not a whole ONNX model: it lacks its opset, its inputs or its outputs")
     return model
@@ -67,7 +71,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     """A stored tensor. External data must lie inside the model's folder."""
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _require_inside(tensor, folder)
+            require_inside(tensor, folder)
         array = numpy_helper.to_array(tensor, str(folder))
     except Exception as cause:  # onnx raises whatever numpy or its own checker does.
         raise_outside_cause(cause)
@@ -77,7 +81,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     return array.astype(np.float32) if is_foreign_type else array
 
 
-def _require_inside(tensor: onnx.TensorProto, folder: Path | None) -> None:
+def require_inside(tensor: onnx.TensorProto, folder: Path | None) -> None:
     location = next(entry.value for entry in tensor.external_data if entry.key == "location")
     if folder is None or not (folder / location).resolve().is_relative_to(folder):
         raise Error(f"it is stored at {show(location)}, outside the model's folder")

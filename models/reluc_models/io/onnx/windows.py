@@ -20,7 +20,7 @@ PADDING = -1
 OVERHANG = -2  # With ceil_mode a window may hang over even the padding.
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     """How the windows slide along one spatial axis."""
 
     size: int
@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
         """The length that a window stretches over."""
         return (self.width - 1) * self.dilation + 1
 
-    def padded_to_same(self, odd_one_before: bool) -> "_Axis":
+    def padded_to_same(self, odd_one_before: bool) -> "Axis":
         """With just the padding that makes ceil(size / stride) windows, half of it at each end."""
         last_start = (self.size - 1) // self.stride * self.stride
         total = max(0, last_start + self.span - self.size)
@@ -56,7 +56,7 @@ class _Axis(NamedTuple):
         return starts[:, None] + np.arange(self.width) * self.dilation
 
 
-def _axes(sizes: tuple[int, ...], kernel: Sequence[int], attributes: Attributes) -> list[_Axis]:
+def sliding_axes(sizes: tuple[int, ...], kernel: Sequence[int], attributes: Attributes) -> list[Axis]:
     rank = len(sizes)
     mode = attributes.text("auto_pad", "NOTSET")
     strides = attributes.integers("strides", []) or [1] * rank
@@ -68,7 +68,7 @@ def _axes(sizes: tuple[int, ...], kernel: Sequence[int], attributes: Attributes)
     if not lengths_fit or min(*kernel, *strides, *dilations) < 1:
         raise Error(f"its window does not fit an input with {rank} spatial axes")
     axes = [
-        _Axis(
+        Axis(
             size=sizes[i],
             width=kernel[i],
             stride=strides[i],
@@ -95,7 +95,7 @@ def windows(sizes: tuple[int, ...], kernel: Sequence[int], attributes: Attribute
     flat = np.zeros([1] * (2 * rank), np.int64)
     is_outside = np.zeros((), bool)
     is_overhang = np.zeros((), bool)
-    for i, axis in enumerate(_axes(sizes, kernel, attributes)):
+    for i, axis in enumerate(sliding_axes(sizes, kernel, attributes)):
         count = axis.count_windows(attributes.flag("ceil_mode"))
         require_size((flat.size, count, axis.width), "a set of windows")
         shape = [1] * (2 * rank)
