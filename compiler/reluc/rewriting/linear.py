@@ -3,6 +3,7 @@
 Marabou is the strictest reader, and where it is wrong it is often silent:
 
 - Its command has no Mul, Slice, Gather or Concat. Its Python reader has no Sub of two tensors that vary.
+- Its command misreads a Transpose that is not its own inverse.
 - Both read only the first image of a Conv's batch, and a MatMul of matrices alone.
 - Both fold the Add of a constant into the node before it, even if other nodes use that one too.
 
@@ -96,18 +97,20 @@ class Linear:
             sizes[0] = -1  # Those who convert a model to torch run it on batches, whatever it declares.
         return self.op("Reshape", x, self.editor.integers(sizes), shape=shape)
 
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        if list(order) == sorted(order):
+    def swapped(self, x: Tensor, first: int, second: int) -> Tensor:
+        """With two axes exchanged."""
+        shape = shape_of(x)
+        order = list(range(len(shape)))
+        order[first], order[second] = order[second], order[first]
+        if order == sorted(order):
             return x
-        return self.op("Transpose", x, shape=tuple(shape_of(x)[axis] for axis in order), perm=list(map(int, order)))
+        return self.op("Transpose", x, shape=tuple(shape[axis] for axis in order), perm=order)
 
     def as_image(self, x: Tensor, channels: int, width: int) -> Tensor:
         """Reshaped to (point, channels, rows, width), with as many rows as it takes."""
         shape = shape_of(x)
         point, rest = (shape[0], shape[1:]) if _starts_with_point(shape) else (1, shape)
         size = _joined(rest)
-        if size != OPEN and size % (channels * width):  # The first axis is itself among the channels or in the rows.
-            point, size = 1, _joined(shape)
         return self.reshape(x, (point, channels, OPEN if size == OPEN else size // (channels * width), width))
 
     def conv(
@@ -133,18 +136,11 @@ class Linear:
             return x
         x = self.reshape(x, _with_rank(shape_of(x), len(shape)))
         for axis, size in enumerate(shape):
-            own = shape_of(x)
-            if own[axis] == 1 and size > 1:
-                repeated = self.conv(self.as_image(x, 1, 1), np.ones(size), pads=(size - 1, size - 1))
-                x = self.last_axis_to(self.reshape(repeated, (*own[:axis], *own[axis + 1 :], size)), axis)
+            if shape_of(x)[axis] == 1 and size > 1:
+                moved = self.swapped(x, axis, -1)
+                repeated = self.conv(self.as_image(moved, 1, 1), np.ones(size), pads=(size - 1, size - 1))
+                x = self.swapped(self.reshape(repeated, (*shape_of(moved)[:-1], size)), axis, -1)
         return x
-
-    def axis_to_last(self, x: Tensor, axis: int) -> Tensor:
-        return self.transpose(x, [*(other for other in range(len(shape_of(x))) if other != axis), axis])
-
-    def last_axis_to(self, x: Tensor, axis: int) -> Tensor:
-        last = len(shape_of(x)) - 1
-        return self.transpose(x, [*range(axis), last, *range(axis, last)])
 
     def scaled(self, x: Tensor, scale: Array, shift: Array) -> Tensor:
         """`scale * x + shift`, with broadcasting."""
@@ -165,11 +161,13 @@ class Linear:
             return self._multiplied(x, scale, shift)
 
         # The axes along which the constants vary become the channels.
-        point = [0] if _starts_with_point(shape) else []
-        order = [*point, *varied, *(axis for axis in range(len(point), len(shape)) if axis not in varied)]
-        moved = self.transpose(x, order)
-        image = self._by_channel(self.as_image(moved, len(pairs), 1), pairs)
-        return self.transpose(self.reshape(image, shape_of(moved)), np.argsort(order).tolist())
+        swaps = list(enumerate(varied, start=1 if _starts_with_point(shape) else 0))
+        for place, axis in swaps:
+            x = self.swapped(x, place, axis)
+        x = self.reshape(self._by_channel(self.as_image(x, len(pairs), 1), pairs), shape_of(x))
+        for place, axis in reversed(swaps):
+            x = self.swapped(x, place, axis)
+        return x
 
     def _by_channel(self, x: Tensor, pairs: Array) -> Tensor:
         """`pairs` has a scale and a shift for each channel, or one for all."""

@@ -103,7 +103,7 @@ class BySlice:
             return self._slice(x, 0, TO_THE_END, step)
         if length_of(x) > 0:
             name = editor.op("Gather", x.name, editor.integers(range(0, length_of(x), step)), axis=rank - 1)
-        else:  # Only a pool gets here, so x has the axes of one.
+        else:  # Only a pool gets here, so x has as many axes as one takes.
             name = editor.op("AveragePool", x.name, kernel_shape=[1] * (rank - 2), strides=[1] * (rank - 3) + [step])
         return _with_length(replace(x, name=name), lambda length: len(range(0, length, step)))
 
@@ -118,11 +118,11 @@ Spelling: TypeAlias = ByConv | BySlice
 
 def along(linear: Linear, x: Tensor, axis: int, change: Callable[[Spelling, Tensor], Tensor]) -> Tensor:
     """Make the rows along an axis longer or shorter, with a function of them."""
-    moved = linear.axis_to_last(x, axis)
+    moved = linear.swapped(x, axis, -1)
     *outer, length = shape_of(moved)
     if can_convolve(moved) and length > 0:
         rows = change(ByConv(linear), linear.as_image(moved, 1, length))
         changed = linear.reshape(rows, (*outer, length_of(rows)))
     else:
         changed = change(BySlice(linear), moved)
-    return linear.last_axis_to(changed, axis)
+    return linear.swapped(changed, axis, -1)
