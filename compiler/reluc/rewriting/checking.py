@@ -82,15 +82,14 @@ def _points(inputs: Sequence[Tensor], scales: Sequence[float]) -> Iterator[dict[
     """One at each scale; and one that is all negative, where zeros for padding would win."""
     rng = np.random.default_rng(0)
 
-    def draw(x: Tensor, scale: float, is_negative: bool = False) -> Array:
+    def draw(x: Tensor, low: float, high: float) -> Array:
         if x.dtype.kind != "f":
             return np.asarray(rng.integers(0, 2, x.shape)).astype(x.dtype)
-        values = scale * rng.uniform(-2, 0 if is_negative else 2, x.shape)
-        return np.asarray(values, x.dtype)
+        return np.asarray(low + (high - low) * rng.random(shape_of(x), np.float32), x.dtype)
 
     for scale in scales:
-        yield {x.name: draw(x, scale) for x in inputs}
-    yield {x.name: draw(x, 1.0, is_negative=True) for x in inputs}
+        yield {x.name: draw(x, -2 * scale, 2 * scale) for x in inputs}
+    yield {x.name: draw(x, -2, 0) for x in inputs}
 
 
 def _require_same_outputs(model: onnx.ModelProto, sample: Sample, replacements: Sequence[Replacement]) -> float:
@@ -133,7 +132,7 @@ def _require_same_node(replacement: Replacement, inputs: Sequence[Tensor], pair:
     number = np.finfo(np.float16 if _dtype(replacement) == np.float16 else np.float32)
     constants = [operand for operand in replacement.operands.values() if not isinstance(operand, Tensor)]
     settings = [value for value in attributes.values.values() if isinstance(value, float)]
-    sizes = [_finite_size(np.asarray(values)).max(initial=0) for values in (*constants, *settings)]
+    sizes = [float(_finite_size(np.asarray(values)).max(initial=0)) for values in (*constants, *settings)]
     slope = max([1.0, *sizes]) if replacement.node.op_type in ("HardSigmoid", "LeakyRelu", "PRelu") else 1.0
     # Values the size of each constant reach both sides of a limit. None may overflow.
     scales = [scale for scale in sorted({*NODE_SCALES, *sizes}) if 0 < scale * slope < float(number.max) / 16]
@@ -152,7 +151,7 @@ def _trial_inputs(replacement: Replacement) -> Iterator[list[Tensor]]:
 
     operands = replacement.operands.values()
     varying = [operand for operand in operands if isinstance(operand, Tensor)]
-    are_broadcast = replacement.node.op_type in ("Max", "Min", "PRelu")
+    are_broadcast = replacement.node.op_type in ("Max", "Min", "PRelu", "Add", "Sub")
     shapes = [operand.shape or () for operand in (operands if are_broadcast else varying)]
     common = functools.reduce(lambda first, second: broadcast_shape(first, second) or (), shapes)
 
@@ -202,16 +201,21 @@ def _dtype(replacement: Replacement) -> np.dtype:
     return replacement.operands[replacement.node.input[0]].dtype
 
 
+def _widened(values: Array) -> Array:
+    """In a type that they can be subtracted in. Tensors may be large, so float32 stays as it is."""
+    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+
+
 def _finite_size(values: Array) -> Array:
-    return np.nan_to_num(abs(values.astype(np.float64)), nan=0, posinf=0)
+    return np.where(np.isfinite(values), abs(_widened(values)), 0)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _require_close(ours: Array, right: Array, allowed: Array, what: str, advice: str = "") -> float:
-    """Returns the largest difference. It is not asked where the original is not finite."""
+    """Returns the largest difference. Nothing is asked where the original is not finite."""
     if ours.shape != right.shape:
         raise CheckFailed(f"once rewritten, {what} has shape {ours.shape} instead of {right.shape}")
-    is_finite = np.isfinite(right)
-    difference = np.where(is_finite, abs(ours - np.where(is_finite, right, 0).astype(np.float64)), 0)
+    difference = np.where(np.isfinite(right), abs(_widened(ours) - right), 0)
     is_wrong = ~(difference <= allowed)
     if is_wrong.any():
         raise CheckFailed(f"once rewritten, {what} gives {ours[is_wrong][0]:g} for {right[is_wrong][0]:g}{advice}")

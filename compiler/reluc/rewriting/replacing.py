@@ -1,19 +1,21 @@
 """Going through a model, and putting linear nodes and Relu in place of each node that chooses."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import onnx
 
-from reluc.rewriting import entrywise, pooling
+from reluc.rewriting import entrywise, pooling, shifts
 from reluc.rewriting.editor import Editor
 from reluc.rewriting.entrywise import Operand
 from reluc.rewriting.linear import Linear
 from reluc.rewriting.linearity import why_not_linear
 from reluc.rewriting.report import Left
-from reluc.rewriting.survey import CannotReplace, Survey, Tensor, subgraphs, without_functions
+from reluc.rewriting.survey import OPEN, CannotReplace, Survey, Tensor, subgraphs, without_functions
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import STANDARD_DOMAINS
 from reluc_models.io.onnx.own import GUARD_PREFIX, GUARDED_PREFIX, needed_nodes, tensors_read
@@ -23,8 +25,11 @@ from reluc_runtime.base.errors import Error, one_line, show
 OLDEST_OPSET = 6
 FLOAT_NAMES = ("float16", "float32", "float64")
 
-# Each takes a `Linear`, the node's attributes and its operands. It adds nodes, and returns their result.
-RULES: dict[str, Callable[..., Tensor]] = {
+# A rule takes a `Linear`, the node's attributes and its operands. It adds nodes, and returns their result.
+Rule: TypeAlias = Callable[..., Tensor]
+
+SHIFTS: dict[str, Rule] = {"Add": shifts.add, "Sub": shifts.subtract}
+RULES: dict[str, Rule] = {
     "Abs": entrywise.absolute,
     "Clip": entrywise.clip,
     "GlobalMaxPool": pooling.global_max_pool,
@@ -95,36 +100,41 @@ class _Replacer:
                 reason = "it guards the file's domain; export the dense form, which has no guard"
             elif chooses(node):
                 try:
-                    replaced[position] = self._replacement(node, survey)
+                    replaced[position] = self._replacement(node, survey, RULES[node.op_type])
                 except CannotReplace as cause:
-                    self.editor.discard()
                     reason = str(cause)
             else:
                 reason = why_not_linear(node, survey)
             if reason is not None:
                 self.changes.left.append(Left(name_of(node), node.op_type, reason))
 
+        ends = [replacement.nodes[-1] for replacement in replaced.values()]
+        for position in shifts.misread_shifts(graph, survey, {end.output[0] for end in ends if end.op_type != "Relu"}):
+            node = graph.node[position]
+            with contextlib.suppress(CannotReplace):
+                replaced[position] = self._replacement(node, survey, SHIFTS[node.op_type])
+
         self.changes.replacements += replaced.values()
-        for position, replacement in reversed(replaced.items()):
+        for position, replacement in sorted(replaced.items(), reverse=True):
             del graph.node[position]
             for node in reversed(replacement.nodes):
                 graph.node.insert(position, node)
 
-    def _replacement(self, node: onnx.NodeProto, survey: Survey) -> Replacement:
+    def _replacement(self, node: onnx.NodeProto, survey: Survey, rule: Rule) -> Replacement:
         if survey.opset < OLDEST_OPSET:
             raise CannotReplace(f"the model is older than opset {OLDEST_OPSET}; convert it with onnx.version_converter")
         if self.used.intersection(node.output[1:]):
             raise CannotReplace("its indices are used, and they are not piecewise linear")
-        operands = {name: _operand(name, survey) for name in node.input if name}
+        operands = {name: _operand(name, node, survey) for name in node.input if name}
         dtype = survey.tensor(node.input[0]).dtype
         if dtype.name not in FLOAT_NAMES:
             raise CannotReplace(f"it chooses among values of type {dtype.name}")
 
-        rule = RULES[node.op_type]
         linear = Linear(self.editor)
         try:
             result = rule(linear, Attributes.of(node, survey.opset), *map(operands.get, node.input))
         except CannotReplace:
+            self.editor.discard()
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as cause:
             raise Error(f"the {node.op_type} node {show(name_of(node))} is not valid: {one_line(cause)}") from None
@@ -136,6 +146,12 @@ class _Replacer:
         return Replacement(copy.deepcopy(node), operands, nodes)
 
 
-def _operand(name: str, survey: Survey) -> Operand:
+def _operand(name: str, node: onnx.NodeProto, survey: Survey) -> Operand:
     constant = survey.constant(name)
-    return survey.tensor(name) if constant is None else constant
+    if constant is not None:
+        return constant
+    tensor = survey.tensor(name)
+    kernel = Attributes.of(node, survey.opset).integers("kernel_shape", [])
+    if tensor.shape is None and kernel:  # A pool's window tells how many axes there are.
+        return replace(tensor, shape=(OPEN,) * (2 + len(kernel)))
+    return tensor
