@@ -24,7 +24,7 @@ def file_program(model: Model) -> Program | None:
         return None
     try:
         keep_only_values(proto)
-        f = from_model(proto, model.folder)
+        f = from_model(proto, model.folder, checked=False)
     except Error:
         return None
     return simplify(f.program) if (f.inputs, f.size) == (model.inputs, model.size) else None

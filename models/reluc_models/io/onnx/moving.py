@@ -1,31 +1,25 @@
-"""The ONNX operators that only move elements. On a symbolic tensor they move its indices, and add no arithmetic."""
+"""The ONNX operators that move elements. On a symbolic tensor they move its indices."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, get_args
 
 import numpy as np
-import onnx
 
+from reluc_models.expr import algebra
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.folding import fold
-from reluc_models.io.onnx.symbolic import (
-    SymbolicTensor,
-    Value,
-    constants,
-    elements,
-    over_one_node,
-    require_size,
-    with_elements,
-)
+from reluc_models.io.onnx.folding import work_out
+from reluc_models.io.onnx.one_node import Operation
+from reluc_models.io.onnx.symbolic import SymbolicTensor, Value, constants, over_one_node, require_size
 from reluc_runtime.base.errors import Error, choose
-from reluc_runtime.base.types import Array
+from reluc_runtime.base.ragged import offsets_of
 
+FILLING = {"CenterCropPad", "MaxUnpool", "Trilu"}  # These also bring in zeros.
 MOVING = {
     *("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"),
-    *("Transpose", "DepthToSpace", "SpaceToDepth"),
-    *("Gather", "GatherElements", "GatherND", "Slice", "Split"),
-    *("Concat", "Expand", "Pad", "Tile"),
+    *("Transpose", "DepthToSpace", "SpaceToDepth", "ReverseSequence"),
+    *("Compress", "Gather", "GatherElements", "GatherND", "Slice", "Split"),
+    *("Concat", "Expand", "Pad", "Tile", "Where"),
+    *FILLING,
 }
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]  # numpy has these and more, which would mix up the indices.
@@ -38,18 +32,32 @@ def required(value: Value | None) -> Value:
     return value
 
 
-def move(node: onnx.NodeProto, attributes: Attributes, inputs: Sequence[Value | None]) -> list[SymbolicTensor]:
-    """The outputs of a MOVING node, found by running ONNX's own implementation on the indices."""
-    if node.op_type == "Pad":
-        return [_pad(attributes, required(inputs[0]), *inputs[1:])]
+def move(operation: Operation, inputs: Sequence[Value | None]) -> list[SymbolicTensor]:
+    """The outputs of a MOVING node, found by running it on the indices."""
+    op = operation.op
+    if op == "Pad":
+        return [_pad(operation.attributes, required(inputs[0]), *inputs[1:])]
+    if op == "Where":
+        return [_where(*map(required, inputs))]
     # Concat moves the elements of all its inputs. The others move those of their first, as the rest direct.
-    moved = len(inputs) if node.op_type == "Concat" else 1
+    moved = len(inputs) if op == "Concat" else 1
     directions = constants(inputs[moved:])
     data = [required(value) for value in inputs[:moved]]
-    tensors = over_one_node([value for value in data if math.prod(value.shape)])
-    indices = [tensor.index.astype(np.float64) for tensor in tensors]  # As floats, which every opset accepts.
-    outputs = fold(node, [*indices, *directions], attributes.opset)
-    return [SymbolicTensor(tensors[0].node, index.astype(np.int64)) for index in outputs]
+    if op == "Concat":
+        data = [value for value in data if isinstance(value, SymbolicTensor) or value.size]
+    tensors = over_one_node([*data, np.zeros(())] if op in FILLING else data)
+    # The indices go as floats, which every opset accepts. They count from the entry that is 0, if there is one.
+    origin = tensors[-1].index.item() if op in FILLING else 0
+    filled = [tensor for tensor in tensors[: len(data)] if tensor.index.size] or tensors[:1]
+    outputs = work_out(operation, [*(np.asarray(tensor.index - origin, np.float64) for tensor in filled), *directions])
+    return [SymbolicTensor(tensors[0].node, np.asarray(index + origin, np.int64)) for index in outputs]
+
+
+def _where(condition: Value, if_true: Value, if_false: Value) -> SymbolicTensor:
+    assert isinstance(condition, np.ndarray)  # A symbolic tensor is never boolean.
+    require_size(np.broadcast_shapes(condition.shape, if_true.shape, if_false.shape))
+    first, second = over_one_node([if_true, if_false])
+    return SymbolicTensor(first.node, np.where(condition, first.index, second.index))
 
 
 def _pad(
@@ -75,21 +83,26 @@ def _pad(
     return SymbolicTensor(x.node, np.pad(x.index[kept], added, mode))
 
 
-def split_to_sequence(attributes: Attributes, x: Value, split: Value | None = None) -> list[Value]:
-    """The parts of x along an axis. `split` is the size of each part, or one size for all; by default 1."""
-    (sizes,) = constants([split])
-    array = elements(x)
-    axis = attributes.integer("axis", 0)
-    parts = np.split(array, _cuts(array.shape[axis], sizes), axis)
-    if sizes is None and not attributes.flag("keepdims", default=True):
-        parts = [part.squeeze(axis) for part in parts]
-    return [with_elements(x, part) for part in parts]
+def scatter(gather: str, attributes: Attributes, data: Value, places: Value, updates: Value) -> SymbolicTensor:
+    """The updates go to the places that the operator `gather` would take elements from."""
+    old, new = over_one_node([data, updates])
+    positions = np.arange(old.index.size)
+    axis = {name: value for name, value in attributes.values.items() if name == "axis"}
+    finding = Operation(gather, Attributes(axis, opset=13))
+    assert isinstance(places, np.ndarray)  # A symbolic tensor never holds integers.
+    targets = work_out(finding, [positions.reshape(old.shape), places.astype(np.int64)])[0].ravel()
 
-
-def _cuts(length: int, sizes: Array | None) -> Array:
-    """Where each part but the first starts."""
-    if sizes is None:
-        return np.arange(1, length)
-    if sizes.ndim == 0:
-        return np.arange(0, length, sizes.item())[1:]
-    return sizes.cumsum()[:-1]
+    reduction = choose("reduction", attributes.text("reduction", "none"), ("none", "add", "mean", "max", "min"))
+    if reduction == "none":
+        index = old.index.copy()
+        index.flat[targets] = new.index.ravel()
+        return SymbolicTensor(old.node, index)
+    members = np.concatenate([old.index, new.index], axis=None)
+    groups = np.concatenate([positions, targets])
+    if reduction in ("add", "mean"):
+        weights = 1.0 if reduction == "add" else 1 / np.bincount(groups)[groups]
+        sums = algebra.matrix(weights, groups, members, (len(positions), old.node.size))
+        return SymbolicTensor.of(algebra.linear(sums, old.node), old.shape)
+    sign = algebra.MAX if reduction == "max" else algebra.MIN
+    extremes = algebra.extreme(sign, old.node, offsets_of(np.bincount(groups)), members[groups.argsort()])
+    return SymbolicTensor.of(extremes, old.shape)

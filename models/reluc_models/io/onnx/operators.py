@@ -3,22 +3,32 @@
 At least one input is symbolic. A node whose inputs are all constants is folded instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import TensorProto
 
 from reluc_models.expr.algebra import MAX, MIN
-from reluc_models.io.onnx import windows
+from reluc_models.io.onnx import probing, windows
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.symbolic import SymbolicTensor, Value, add, elements, elementwise, times, with_elements
+from reluc_models.io.onnx.einsum import einsum
+from reluc_models.io.onnx.moving import scatter
+from reluc_models.io.onnx.one_node import Operation
+from reluc_models.io.onnx.symbolic import (
+    NOT_LINEAR,
+    SymbolicTensor,
+    Value,
+    add,
+    elements,
+    elementwise,
+    times,
+    with_elements,
+)
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
 NO_LIMIT = 3.4e38  # Exporters write the largest float32 for a side that Clip leaves open.
-NOT_LINEAR = "both factors depend on the input, so the product is not piecewise linear"
 
 
 def _padded_shape(shape: tuple[int, ...], ndim: int) -> tuple[int, ...]:
@@ -58,6 +68,12 @@ def _div(attributes: Attributes, a: SymbolicTensor, b: Array) -> Value:
     if not b.all():
         raise Error("it divides by zero")
     return _mul(attributes, a, 1 / b.astype(np.float64))
+
+
+def _pow(attributes: Attributes, x: SymbolicTensor, exponent: Array) -> Value:
+    if (exponent != 1).any():
+        raise Error("a power other than 1 is not piecewise linear")
+    return _mul(attributes, x, exponent)
 
 
 def _neg(attributes: Attributes, x: SymbolicTensor) -> Value:
@@ -134,8 +150,6 @@ def _batch_norm(
     attributes: Attributes, x: SymbolicTensor, scale: Array, bias: Array, mean: Array, variance: Array
 ) -> Value:
     """`scale * (x - mean) / sqrt(variance + epsilon) + bias`, with x of shape (batch, channel, ...)."""
-    if attributes.flag("training_mode"):
-        raise Error("in training mode it is not piecewise linear; export the model in evaluation mode")
 
     def by_channel(array: Array) -> Array:
         return array.astype(np.float64).reshape(_padded_shape(array.shape, x.ndim - 1))
@@ -182,6 +196,27 @@ def _prelu(attributes: Attributes, x: SymbolicTensor, slope: Array) -> Value:
     if attributes.opset < 7 and slope.ndim == 1:  # Before opset 7, a vector has a slope for each channel.
         slope = slope.reshape(_padded_shape(slope.shape, x.ndim - 1))
     return _with_slope_below_zero(x, slope)
+
+
+def _hard_sigmoid(attributes: Attributes, x: SymbolicTensor) -> Value:
+    line = add(x.times(attributes.number("alpha", 0.2)), np.array(attributes.number("beta", 0.5)))
+    return elementwise(MIN, [_positive_part(line), np.ones(())])
+
+
+def _thresholded_relu(attributes: Attributes, x: SymbolicTensor) -> Value:
+    if attributes.number("alpha", 1.0) != 0:
+        raise Error("it jumps at its threshold, and a jump is not piecewise linear")
+    return _positive_part(x)
+
+
+def _shrink(attributes: Attributes, x: SymbolicTensor) -> Value:
+    """relu(x - width) - relu(-x - width)."""
+    width = attributes.number("lambd", 0.5)
+    if attributes.number("bias", 0.0) != width or width < 0:
+        raise Error("it jumps unless its bias equals its lambd, and a jump is not piecewise linear")
+    above = _positive_part(add(x, np.array(-width)))
+    below = _positive_part(add(x.times(-1.0), np.array(-width)))
+    return add(above, below.times(-1.0))
 
 
 def _clip(attributes: Attributes, x: Value, lo: Value | None = None, hi: Value | None = None) -> Value:
@@ -242,6 +277,17 @@ def _global_pool(reduction: Reduction, attributes: Attributes, x: SymbolicTensor
     return _reduced(reduction, x, axes, keep_axes=True)
 
 
+def _of_magnitudes(summing: Callable[..., Value], attributes: Attributes, x: SymbolicTensor, *axes: Array) -> Value:
+    """A 1-norm, given the operator that sums over the same elements."""
+    return summing(attributes, _abs(attributes, x), *axes)
+
+
+def _lp_pool(summing: Callable[..., Value], attributes: Attributes, x: SymbolicTensor) -> Value:
+    if attributes.number("p", 2) != 1:
+        raise Error("only with p=1 is it piecewise linear")
+    return _of_magnitudes(summing, attributes, x)
+
+
 def _reduced(reduction: Reduction, x: SymbolicTensor, axes: list[int], keep_axes: bool) -> SymbolicTensor:
     # Move the axes to the end, and merge them into one.
     index = np.moveaxis(x.index, axes, range(-len(axes), 0))
@@ -255,18 +301,25 @@ def _reduced(reduction: Reduction, x: SymbolicTensor, axes: list[int], keep_axes
 # Operators that leave a value as it is
 
 
-def _cast(attributes: Attributes, x: SymbolicTensor) -> Value:
-    if attributes.integer("to") not in (TensorProto.FLOAT, TensorProto.DOUBLE):
-        raise Error("only a cast to float32 or float64 keeps a value as it is")
+def _unchanged(attributes: Attributes, x: SymbolicTensor, *settings: Array | None) -> Value:
     return x
 
 
-def _dropout(
-    attributes: Attributes, x: SymbolicTensor, ratio: Array | None = None, training: Array | None = None
-) -> Value:
-    if training and (ratio is None or ratio != 0):  # By default, half of the elements are dropped.
-        raise Error("in training mode it is random; export the model in evaluation mode")
-    return x
+def refuse_training(operation: Operation, inputs: Sequence[Value | None]) -> None:
+    """Each opset has its own way to say that a node is in training mode."""
+    attributes = operation.attributes
+    if operation.op == "Dropout":
+        if attributes.opset < 7:
+            is_random = not attributes.flag("is_test") and attributes.number("ratio", 0.5) != 0
+        else:
+            _, ratio, training, *_ = (*inputs, None, None)
+            is_random = bool(training) and (ratio is None or bool(ratio))  # By default, half are dropped.
+        if is_random:
+            raise Error("in training mode it is random; export the model in evaluation mode")
+    if operation.op == "BatchNormalization" and any(isinstance(value, SymbolicTensor) for value in inputs):
+        gives_statistics = operation.outputs > 1
+        if attributes.flag("training_mode") or not attributes.flag("is_test", default=not gives_statistics):
+            raise Error("in training mode it is not piecewise linear; export the model in evaluation mode")
 
 
 class Operator(NamedTuple):
@@ -280,15 +333,23 @@ OPERATORS = {
     "Add": Operator(_add, symbolic=2),
     "AveragePool": Operator(windows.average_pool, symbolic=1),
     "BatchNormalization": Operator(_batch_norm, symbolic=1),
-    "Cast": Operator(_cast, symbolic=1),
+    "Cast": Operator(_unchanged, symbolic=1),
     "Clip": Operator(_clip, symbolic=3),
+    "Col2Im": Operator(partial(probing.linear, "Col2Im"), symbolic=1),
     "Conv": Operator(windows.conv, symbolic=1),
+    "ConvTranspose": Operator(probing.conv_transpose, symbolic=1),
+    "CumSum": Operator(partial(probing.separable, "CumSum"), symbolic=1),
     "Div": Operator(_div, symbolic=1),
-    "Dropout": Operator(_dropout, symbolic=1),
+    "Dropout": Operator(_unchanged, symbolic=1),
+    "Einsum": Operator(einsum, symbolic=ALL),
     "Gemm": Operator(_gemm, symbolic=3),
     "GlobalAveragePool": Operator(partial(_global_pool, _average), symbolic=1),
+    "GlobalLpPool": Operator(partial(_lp_pool, partial(_global_pool, _total)), symbolic=1),
     "GlobalMaxPool": Operator(partial(_global_pool, _largest), symbolic=1),
+    "GridSample": Operator(partial(probing.linear, "GridSample"), symbolic=1),
+    "HardSigmoid": Operator(_hard_sigmoid, symbolic=1),
     "LeakyRelu": Operator(_leaky_relu, symbolic=1),
+    "LpPool": Operator(partial(_lp_pool, windows.sum_pool), symbolic=1),
     "MatMul": Operator(_matmul, symbolic=2),
     "Max": Operator(_max, symbolic=ALL),
     "MaxPool": Operator(windows.max_pool, symbolic=1),
@@ -297,11 +358,20 @@ OPERATORS = {
     "Mul": Operator(_mul, symbolic=2),
     "Neg": Operator(_neg, symbolic=1),
     "PRelu": Operator(_prelu, symbolic=1),
+    "Pow": Operator(_pow, symbolic=1),
+    "ReduceL1": Operator(partial(_of_magnitudes, partial(_reduce, _total)), symbolic=1),
     "ReduceMax": Operator(partial(_reduce, _largest), symbolic=1),
     "ReduceMean": Operator(partial(_reduce, _average), symbolic=1),
     "ReduceMin": Operator(partial(_reduce, _smallest), symbolic=1),
     "ReduceSum": Operator(partial(_reduce, _total), symbolic=1),
     "Relu": Operator(_relu, symbolic=1),
+    "Resize": Operator(partial(probing.separable, "Resize"), symbolic=1),
+    "Scatter": Operator(partial(scatter, "GatherElements"), symbolic=3),
+    "ScatterElements": Operator(partial(scatter, "GatherElements"), symbolic=3),
+    "ScatterND": Operator(partial(scatter, "GatherND"), symbolic=3),
+    "Shrink": Operator(_shrink, symbolic=1),
     "Sub": Operator(_sub, symbolic=2),
     "Sum": Operator(_sum, symbolic=ALL),
+    "ThresholdedRelu": Operator(_thresholded_relu, symbolic=1),
+    "Upsample": Operator(partial(probing.separable, "Upsample"), symbolic=1),
 }

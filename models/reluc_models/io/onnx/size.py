@@ -5,7 +5,7 @@ An envelope has a weight for each term of each sum, so a convolution's filter is
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -19,7 +19,9 @@ from reluc_models.io.onnx.plain import plain_copy
 from reluc_models.io.onnx.symbolic import TooLarge
 from reluc_runtime.devices import raise_outside_cause
 
-Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+Shape: TypeAlias = tuple[int, ...]
+Shapes: TypeAlias = Mapping[str, Shape]
+Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 
 MOST_ADDED = 1 << 25  # Entries beyond those that the file holds. Each takes about 25 bytes while it is read.
 # Shape inference needs the values of inputs such as shapes and axes. Those are short, so longer ones are not copied.
@@ -44,7 +46,8 @@ def estimate(model: onnx.ModelProto, folder: Path | None) -> Size:
     """The model's size, as it is stored and as `read` would write it out. No more than one weight tensor is copied."""
     graph = _with_shapes(model, folder).graph
     shapes = _shapes_in(graph)
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    weights: dict[str, Stored] = {tensor.name: tensor for tensor in model.graph.initializer}
+    weights.update((tensor.values.name, tensor) for tensor in model.graph.sparse_initializer)
     varying = {value.name for value in data_inputs(model)}
     stored = sum(math.prod(tensor.dims) for tensor in weights.values())
     written = 0
@@ -54,10 +57,10 @@ def estimate(model: onnx.ModelProto, folder: Path | None) -> Size:
         if varying.isdisjoint(node.input) or node.op_type in ("Shape", "Size"):
             continue
         varying.update(node.output)
-        count = terms(node, shapes)
-        factor = next((weights[name] for name in node.input[:2] if name in weights), None)
-        if node.op_type in WEIGHTED and factor is not None and count > math.prod(factor.dims) > 0:
-            count = count * int(np.count_nonzero(to_array(factor, folder))) // math.prod(factor.dims)
+        count = _node_terms(node, shapes)
+        for name in node.input[:2] if node.op_type in WEIGHTED else []:
+            if name in weights and count > math.prod(weights[name].dims) > 0:  # Its zeros will be left out.
+                count = count * _nonzeros(weights[name], folder) // math.prod(weights[name].dims)
         written += count
     return Size(stored, written)
 
@@ -82,25 +85,31 @@ def _shapes_in(graph: onnx.GraphProto) -> Shapes:
     return shapes
 
 
-def terms(node: onnx.NodeProto, shapes: Shapes) -> int:
-    """How many terms there are in all of a node's sums or maxima; 0 if its shapes do not tell."""
+def terms(op: str, attributes: Attributes, inputs: Sequence[Shape], output: Shape) -> int:
+    """How many terms there are in all of a node's sums or maxima."""
+    if op in POOLS:
+        return math.prod(output) * math.prod(attributes.integers("kernel_shape"))
+    if op in ("Gemm", "MatMul"):
+        return math.prod(output) * inputs[0][0 if attributes.flag("transA") else -1]
+    if op in WEIGHTED:
+        return math.prod(output if op == "Conv" else inputs[0]) * math.prod(inputs[1][1:])
+    return math.prod(output)
+
+
+def _node_terms(node: onnx.NodeProto, shapes: Shapes) -> int:
     try:
-        outputs = math.prod(shapes[node.output[0]])
-        attributes = Attributes.of(node, opset=0)
-        if node.op_type in POOLS:
-            return outputs * math.prod(attributes.integers("kernel_shape"))
-        if node.op_type not in WEIGHTED:
-            return outputs
-        first = shapes[node.input[0]]
-        if node.op_type in ("Gemm", "MatMul"):
-            return outputs * first[0 if attributes.flag("transA") else -1]
-        places = outputs if node.op_type == "Conv" else math.prod(first)
-        return places * math.prod(shapes[node.input[1]][1:])
-    except (LookupError, TypeError, ValueError):  # The importer says what is wrong with a malformed node.
+        inputs = [shapes.get(name, ()) for name in node.input]
+        return terms(node.op_type, Attributes.of(node, opset=0), inputs, shapes[node.output[0]])
+    except (LookupError, TypeError, ValueError):  # A shape is unknown, or the importer will say what is wrong.
         return 0
 
 
-def shape_of(kind: onnx.TypeProto) -> tuple[int, ...]:
+def _nonzeros(tensor: Stored, folder: Path | None) -> int:
+    values = tensor.values if isinstance(tensor, onnx.SparseTensorProto) else tensor
+    return int(np.count_nonzero(to_array(values, folder)))
+
+
+def shape_of(kind: onnx.TypeProto) -> Shape:
     """An axis whose size is not known has 0."""
     return tuple(max(axis.dim_value, 0) for axis in kind.tensor_type.shape.dim)
 

@@ -20,6 +20,7 @@ from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array
 
 MOST_ENTRIES = 1 << 26
+NOT_LINEAR = "both factors depend on the input, so the product is not piecewise linear"
 ABSENT = -1  # In place of an index: an element that takes no part in a max or a min.
 
 

@@ -135,13 +135,22 @@ def average_pool(attributes: Attributes, x: SymbolicTensor) -> SymbolicTensor:
     return x.weighted_sum(index, np.where(is_inside, 1 / counts, 0.0))
 
 
+def sum_pool(attributes: Attributes, x: SymbolicTensor) -> SymbolicTensor:
+    places = windows(x.shape[2:], attributes.integers("kernel_shape"), attributes)
+    return x.weighted_sum(_covered(x, places), np.where(places >= 0, 1.0, 0.0))
+
+
 def conv(attributes: Attributes, x: SymbolicTensor, weights: Array, bias: Array | None = None) -> SymbolicTensor:
     """`weights` has shape (filter, channel in its group, *kernel). A filter sees only the channels of its group."""
     places = windows(x.shape[2:], weights.shape[2:], attributes)
+    return convolve(x, places, weights, bias, attributes.integer("group", 1))
+
+
+def convolve(x: SymbolicTensor, places: Array, weights: Array, bias: Array | None, groups: int) -> SymbolicTensor:
+    """The convolution over these windows."""
     index = _covered(x, places)
     batch = x.shape[0]
     filters, channels = weights.shape[:2]
-    groups = attributes.integer("group", 1)
     *output, window = places.shape
     require_size((batch, weights.size, *output), "a linear map")
 
