@@ -1,6 +1,7 @@
 """Proving bounds on a `dense` export with Marabou, and finding its optimum with OMLT and HiGHS."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -43,6 +44,19 @@ def marabou(path, lo, hi, bound, at_least=False, limit=60):
         excess = reluc.load(path)(np.clip(point, lo, hi)) - bound
         verdict = "sat" if (excess if at_least else -excess) >= -1e-5 else "false witness"
     return verdict, point, seconds
+
+
+def marabou_command(model, vnnlib, limit=60):
+    """What Marabou's own command says of a VNN-LIB property: the verdict, any counterexample, and the seconds."""
+    command = [sys.executable, "-m", "maraboupy", str(model), str(vnnlib), "--verbosity", "0"]
+    start = time.perf_counter()
+    try:
+        printed = subprocess.run(command, capture_output=True, text=True, timeout=limit, check=True).stdout
+    except subprocess.TimeoutExpired:
+        return "timeout", None, limit
+    seconds = time.perf_counter() - start
+    point = [float(number) for number in re.findall(r"\bx\d+ = (\S+)", printed)]
+    return re.search("^(sat|unsat)$", printed, re.MULTILINE)[1], point or None, seconds
 
 
 def highs(path, lo, hi, maximise=False, limit=60):

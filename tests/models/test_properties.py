@@ -1,38 +1,10 @@
-import re
-
 import numpy as np
 import onnx
 import pytest
 
 import reluc
+from support.properties import holds
 from support.samples import SMALL_PROPERTY
-
-
-def holds(text, x, y):
-    """A direct reading of the asserts."""
-    meanings = {
-        "<=": lambda *v: all(a <= b for a, b in zip(v, v[1:])),
-        ">=": lambda a, b: a >= b,
-        "and": lambda *v: all(v),
-        "assert": lambda *v: all(v),
-        "or": lambda *v: any(v),
-        "+": lambda a, b: a + b,
-        "-": lambda a, b: a - b,
-        "*": lambda a, b: a * b,
-        "declare-const": lambda *v: True,
-    }
-    stack = [[]]
-    for token in re.findall(r"[()]|[^\s()]+", re.sub(";.*", "", text)):
-        if token == "(":
-            stack.append([])
-        elif token == ")":
-            function, *args = stack.pop()
-            stack[-1].append(function(*args))
-        elif token[0] in "XY":
-            stack[-1].append((x if token[0] == "X" else y)[int(token[2:])])
-        else:
-            stack[-1].append(meanings[token] if token in meanings else token == "Real" or float(token))
-    return all(stack[0])
 
 
 @pytest.fixture
