@@ -121,8 +121,9 @@ class PropertyJob:
 
 def _most_dense_weights(model: onnx.ModelProto, folder: Path) -> int:
     """How many the dense form may have. If the model's shapes already show more, it is refused unread."""
-    most = min(max(MOST_GROWTH * estimate(model, folder).stored, FEW_WEIGHTS), MOST_WEIGHTS)
-    _require_at_most(layered_weights(model, folder), most)
+    size = estimate(model, folder)
+    most = min(max(MOST_GROWTH * size.stored, FEW_WEIGHTS), MOST_WEIGHTS)
+    _require_at_most(max(size.written, layered_weights(model, folder)), most)
     return most
 
 

@@ -53,7 +53,7 @@ def require_same(model: onnx.ModelProto, sample: Sample, replacements: Sequence[
     return Checked(_require_same_outputs(model, sample, replacements))
 
 
-def take_sample(model: onnx.ModelProto) -> Sample:
+def take_sample(model: onnx.ModelProto, scales: Sequence[float] = MODEL_SCALES) -> Sample:
     if any(node.op_type in RANDOM for graph in graphs_in(model.graph) for node in graph.node):
         return Sample([], [], "the model draws random numbers")
     if not all(value.type.HasField("tensor_type") for value in (*data_inputs(model), *model.graph.output)):
@@ -63,7 +63,7 @@ def take_sample(model: onnx.ModelProto) -> Sample:
     except CannotRun as cause:
         return Sample([], [], str(cause))
     for open_size in OPEN_SIZES:
-        points = list(_points([_input(value, open_size) for value in runner.inputs], MODEL_SCALES))
+        points = list(_points([_input(value, open_size) for value in runner.inputs], scales))
         try:
             return Sample(points, [runner.run(point) for point in points])
         except CannotRun as cause:
@@ -104,13 +104,13 @@ def _require_same_outputs(model: onnx.ModelProto, sample: Sample, replacements: 
     for output, expected, found in zip(model.graph.output, zip(*sample.outputs), zip(*results)):
         if expected[0].dtype.kind not in "fiub":
             continue
-        sizes = [_finite_size(values) for values in expected]
+        sizes = [finite_size(values) for values in expected]
         if len({size.shape for size in sizes}) == 1:  # An entry may be near 0 at one point by chance.
             sizes = [np.max(sizes, axis=0)] * len(sizes)
         for right, ours, size in zip(expected, found, sizes):
             allowed = 4 * math.sqrt(rounding) * size + MODEL_ROUNDINGS * rounding * size.max(initial=0)
             advice = "; a ReLU loses a value beside a far larger one, so look for a mask of -inf or -1e9, or an Equal"
-            largest = max(largest, _require_close(ours, right, allowed, f"the output {show(output.name)}", advice))
+            largest = max(largest, require_close(ours, right, allowed, f"the output {show(output.name)}", advice))
     return largest
 
 
@@ -132,15 +132,15 @@ def _require_same_node(replacement: Replacement, inputs: Sequence[Tensor], pair:
     number = np.finfo(np.float16 if _dtype(replacement) == np.float16 else np.float32)
     constants = [operand for operand in replacement.operands.values() if not isinstance(operand, Tensor)]
     settings = [value for value in attributes.values.values() if isinstance(value, float)]
-    sizes = [float(_finite_size(np.asarray(values)).max(initial=0)) for values in (*constants, *settings)]
+    sizes = [float(finite_size(np.asarray(values)).max(initial=0)) for values in (*constants, *settings)]
     slope = max([1.0, *sizes]) if replacement.node.op_type in ("HardSigmoid", "LeakyRelu", "PRelu") else 1.0
     # Values the size of each constant reach both sides of a limit. None may overflow.
     scales = [scale for scale in sorted({*NODE_SCALES, *sizes}) if 0 < scale * slope < float(number.max) / 16]
     for point in _points(inputs, scales):
         right, ours = pair.run(point)
-        size = _finite_size(right) + slope * max(float(abs(values).max(initial=0)) for values in point.values())
+        size = finite_size(right) + slope * max(float(abs(values).max(initial=0)) for values in point.values())
         allowed = NODE_ROUNDINGS * (float(number.eps) * size + float(number.smallest_subnormal))
-        _require_close(ours, right, allowed, what)
+        require_close(ours, right, allowed, what)
 
 
 def _trial_inputs(replacement: Replacement) -> Iterator[list[Tensor]]:
@@ -206,12 +206,12 @@ def _widened(values: Array) -> Array:
     return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
-def _finite_size(values: Array) -> Array:
+def finite_size(values: Array) -> Array:
     return np.where(np.isfinite(values), abs(_widened(values)), 0)
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _require_close(ours: Array, right: Array, allowed: Array, what: str, advice: str = "") -> float:
+def require_close(ours: Array, right: Array, allowed: Array, what: str, advice: str = "") -> float:
     """Returns the largest difference. Nothing is asked where the original is not finite."""
     if ours.shape != right.shape:
         raise CheckFailed(f"once rewritten, {what} has shape {ours.shape} instead of {right.shape}")

@@ -59,9 +59,11 @@ def _load_external_data(model: onnx.ModelProto, folder: Path) -> set[Path]:
     return files
 
 
-def forget_export(model: onnx.ModelProto) -> None:
+def forget_export(model: onnx.ModelProto, has_new_outputs: bool = False) -> None:
     """If the model is one of our own files, drop what its metadata says of the graph that it had."""
     kept = {key: value for key, value in recorded(model).items() if key not in ("report", "digests")}
+    if has_new_outputs:
+        kept.update(output_names=None, actions=None, error=None)
     for entry in model.metadata_props:
         if entry.key == METADATA_KEY:
             entry.value = json.dumps(kept)

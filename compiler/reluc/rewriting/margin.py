@@ -23,8 +23,8 @@ from reluc_models.unsafe import UnsafeSet, margin_envelope, with_parts
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
-MOST_COMPARISONS = 64  # In one part.
-MOST_PLAIN_WIDTH = 1024  # A wider tensor is narrowed.
+MOST_COMPARISONS = 32  # In one part.
+MOST_PLAIN_WIDTH = 256  # A wider tensor is narrowed.
 NARROWING = 4  # The least factor by which one Conv shortens a tensor.
 FIRST_OPSET_OF_BROADCASTING = 7  # Before it, a node has to ask for that.
 

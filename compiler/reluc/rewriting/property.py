@@ -7,6 +7,7 @@ import onnx
 from onnx import helper
 
 from reluc.rewriting.editor import Editor
+from reluc.rewriting.files import forget_export
 from reluc.rewriting.margin import add_margin
 from reluc_models.io.files import reading
 from reluc_models.io.onnx.file import data_inputs, input_ports, recorded
@@ -17,7 +18,6 @@ from reluc_models.unsafe import UnsafeSet, read_unsafe_set, split_term
 from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed, Error, show
 from reluc_runtime.base.types import Array, PathLike
-from reluc_runtime.file_metadata import METADATA_KEY
 
 MOST_TRIALS = 2048
 MOST_TRIAL_VALUES = 1 << 21
@@ -67,10 +67,7 @@ def append_property(model: onnx.ModelProto, unsafe: UnsafeSet) -> None:
     batch = _settle_batch(model, ports)
     graph.ClearField("output")
     graph.output.append(helper.make_tensor_value_info(margin, kind, [batch, 1]))
-
-    others = [entry for entry in model.metadata_props if entry.key != METADATA_KEY]  # Ours told of the old outputs.
-    model.ClearField("metadata_props")
-    model.metadata_props.extend(others)
+    forget_export(model, has_new_outputs=True)
     require_margin(model, unsafe)
 
 

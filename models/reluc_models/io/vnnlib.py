@@ -10,9 +10,12 @@ from reluc_runtime.base.errors import Error, show
 
 MOST_NESTING = 10_000
 COMMENT_OR_STRING = re.compile(r""";[^\n]*|("[^"\n]*")""")
-TOKEN = re.compile(r""""[^"\n]*"|\[[^\[\]()]*\]|[^\s()\["]+|\S""")  # A string, indices, a word or a parenthesis.
 VERSION = re.compile(r"<?([0-9]{1,9})\.[0-9]+>?")
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+BRACKETS = r"\[[^\[\]()]*\]"
+# An image's property is nearly all plain bounds. Taking each as one token makes reading it much quicker.
+BOUND = rf"\(assert \((?P<op>[<>]=) (?P<name>[A-Za-z]\w*)(?P<indices>{BRACKETS})? (?P<number>{NUMBER.pattern})\)\)"
+TOKEN = re.compile(rf"""{BOUND}|"[^"\n]*"|{BRACKETS}|[^\s()\["]+|\S""")  # Or a string, indices, a word, a parenthesis.
 IGNORED = ("check-sat", "set-logic", "set-info", "exit", "get-model")
 COMPARISONS = ("<=", ">=", "=", "==")
 STRICT_COMPARISONS = ("<", ">", "!=")  # Only VNN-LIB 2 has them.
@@ -29,7 +32,7 @@ LOWER = -1
 UPPER = 1
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Comparison:
     """`excess <= 0`, or `excess < 0` if it is strict."""
 
@@ -38,7 +41,7 @@ class Comparison:
     is_strict: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Junction:
     """The "and" or the "or" of some conditions."""
 
@@ -59,7 +62,10 @@ def parse_conditions(text: str, variables: Variables) -> list[Condition]:
     code = COMMENT_OR_STRING.sub(r"\1", text)  # A semicolon in a string starts no comment.
     for token in TOKEN.finditer(code):
         try:
-            parser.read_token(token[0])
+            if token["op"]:
+                parser.read_bound(token)
+            else:
+                parser.read_token(token[0])
         except Error as cause:
             line = 1 + code.count("\n", 0, token.start())
             raise Error(f"line {line}: {cause}") from None
@@ -73,7 +79,7 @@ class _Parser:
         self.variables = variables
         self.open_lists: list[list[_Item]] = []
         self.conditions: list[Condition] = []
-        self.asserted: list[_Item] = []
+        self.asserted: list[Condition] = []
 
     def read_token(self, token: str) -> None:
         if token == "(":
@@ -89,6 +95,21 @@ class _Parser:
         else:
             self.open_lists[-1].append(token)
 
+    def read_bound(self, bound: re.Match[str]) -> None:
+        """A whole `(assert (<= X_0 0.5))`."""
+        if self.open_lists:
+            raise Error("'assert' is in the wrong place")
+        variable = self.variables.find(bound["name"], bound["indices"] or "[]")
+        number = float(bound["number"])
+        if not math.isfinite(number):
+            raise Error("a number is too large")
+        side = UPPER if bound["op"] == "<=" else LOWER
+        excess = {variable: float(side), CONSTANT: -side * number} if number else {variable: float(side)}
+        limits = {(variable, side): side * number} if variable < self.variables.inputs else {}
+        comparison = Comparison(excess, limits)
+        self.conditions.append(comparison)
+        self.asserted.append(comparison)
+
     def read_brackets(self, brackets: str) -> None:
         """A declaration's shape, or else the indices of the tensor that was just named."""
         items = self.open_lists[-1]
@@ -102,8 +123,7 @@ class _Parser:
             raise Error("a parenthesis is never closed")
         if not self.asserted:
             raise Error("it asserts nothing")
-        self.join("and", self.asserted)
-        return self.conditions
+        return [*self.conditions, Junction("and", self.asserted, _limits_of_junction("and", self.asserted))]
 
     def close_list(self) -> None:
         first, *args = self.open_lists.pop() or ["()"]
@@ -167,7 +187,7 @@ class _Parser:
             return _combination([{CONSTANT: float(item)}], [1.0])
         return {self.variables.find(item): 1.0}
 
-    def compare(self, op: str, terms: list[Linear]) -> Junction:
+    def compare(self, op: str, terms: list[Linear]) -> Condition:
         """A chain such as `(<= a b c)`, which compares each term with the next."""
         neighbours = list(zip(terms, terms[1:]))
         parts: list[_Item] = []
@@ -177,7 +197,7 @@ class _Parser:
             parts += [self.at_most(right, left) for left, right in neighbours]
         return self.join("and", parts)
 
-    def compare_strictly(self, op: str, left: Linear, right: Linear) -> Junction:
+    def compare_strictly(self, op: str, left: Linear, right: Linear) -> Condition:
         parts: list[_Item] = []
         if op != ">":
             parts.append(self.at_most(left, right, is_strict=True))
@@ -191,10 +211,12 @@ class _Parser:
         self.conditions.append(comparison)
         return comparison
 
-    def join(self, word: str, items: list[_Item]) -> Junction:
+    def join(self, word: str, items: list[_Item]) -> Condition:
         parts = [item for item in items if isinstance(item, Condition)]
         if not parts or len(parts) < len(items):
             raise Error(f"{word} needs one or more conditions")
+        if len(parts) == 1:
+            return parts[0]
         junction = Junction(word, parts, _limits_of_junction(word, parts))
         self.conditions.append(junction)
         return junction

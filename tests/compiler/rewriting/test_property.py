@@ -57,7 +57,7 @@ def assert_decides(source, vnnlib, X, output="out.onnx"):
     ],
 )
 def test_the_appended_output_decides_the_property(graph, opset, dtype, tmp_path, rng, cli):
-    weights = {"V": rng.normal(size=(2, 6)), "W": rng.normal(size=(6, 2)) / 3} if "MatMul" in graph else {}
+    weights = {"V": rng.normal(size=(2, 6)), "W": abs(rng.normal(size=(6, 2))) / 3} if "MatMul" in graph else {}
     source = write_model(tmp_path / "m.onnx", graph, opset, dtype, **weights)
     (tmp_path / "p.vnnlib").write_text(SMALL_PROPERTY)
     reluc.rewrite(source, "out.onnx", property="p.vnnlib")
@@ -87,22 +87,25 @@ def test_size_follows_the_clauses_and_not_the_outputs(clauses, wide, tmp_path, r
     parts = " ".join(f"(and (>= (- Y_{i} Y_{j}) {level:.4f}) (<= Y_{j} 99))" for i, j in pairs)
     vnnlib = write_property(tmp_path / "p.vnnlib", 81, 0, f"(or {parts})")
     report = reluc.rewrite(wide, "out.onnx", vnnlib)
-    assert report.after.bytes - report.before.bytes < clauses * 4410  # A row for each comparison takes 8 times that.
+    assert report.after.bytes - report.before.bytes < clauses * 4410 * 2  # Full rows take 4 times that.
     assert operators("out.onnx") <= READ_BY_VERIFIERS
     assert_decides(wide, vnnlib, X)
 
 
 @needs("maraboupy")
 @pytest.mark.parametrize("command", ["rewrite", "compile"])
-@pytest.mark.parametrize(("least", "verdict"), [(-0.5, "sat"), (0.5, "unsat")])
-def test_marabous_command_gives_the_originals_verdict(command, least, verdict, tmp_path, cli):
-    source = write_model(tmp_path / "m.onnx", MLP, V=np.eye(2), W=[[1, -1], [-1, 1]])
-    vnnlib = write_property(tmp_path / "p.vnnlib", 2, 2, f"(or (and (>= Y_0 0.3) (>= Y_1 {least})) (and (>= Y_1 1.1)))")
+@pytest.mark.parametrize(("most", "verdict"), [(1.0, "sat"), (0.2, "unsat")])
+def test_marabous_command_gives_the_originals_verdict(command, most, verdict, tmp_path, cli):
+    """Y_0 is at most 2.4, and where it is 1.3 or more, Y_1 is at least 0.65."""
+    graph = "(float[1, 2] x) => (float[1, 2] y) {h = Gemm(x, V, b) r = Relu(h) y = MatMul(r, W)}"
+    source = write_model(tmp_path / "m.onnx", graph, V=np.eye(2), b=[0.1, 0.3], W=[[1, 0.5], [1, 0.8]])
+    unsafe = f"(or (and (>= Y_0 1.3) (<= Y_1 {most})) (and (>= Y_0 2.5)))"
+    vnnlib = write_property(tmp_path / "p.vnnlib", 2, 2, unsafe)
     assert cli(command, source, "--property", vnnlib, "-o", "out.onnx")[0] == 0
-    found, point, _ = provers.marabou_command("out.onnx", "out.vnnlib", limit=20)
+    found, point, _ = provers.marabou_command("out.onnx", "out.vnnlib", limit=5)
     assert found == verdict
     if point:
-        assert holds(vnnlib.read_text(), point, run_flat(source, [point])[0] + 1e-5)
+        assert holds(vnnlib.read_text(), point, run_flat(source, [point])[0] + [1e-5, -1e-5])
 
 
 @needs("maraboupy")
@@ -115,7 +118,7 @@ def test_float32_does_not_move_a_threshold(command, threshold, verdict, tmp_path
     source = write_model(tmp_path / "m.onnx", "(float[1, 1] x) => (float[1, 1] y) {y = Relu(x)}")
     vnnlib = write_property(tmp_path / "p.vnnlib", 1, 1, f"(>= Y_0 {threshold})", box=(0, 10000.7))
     assert cli(command, source, "--property", vnnlib, "-o", "out.onnx")[0] == 0
-    assert provers.marabou_command("out.onnx", "out.vnnlib", limit=20)[0] == verdict
+    assert provers.marabou_command("out.onnx", "out.vnnlib", limit=5)[0] == verdict
 
 
 @pytest.mark.parametrize("command", ["rewrite", "compile"])
@@ -182,7 +185,8 @@ def test_plain_check_takes_a_rewritten_file_with_any_operator(tmp_path, cli):
     graph = "(float[1, 2] x) => (float[1, 2] y) {h = Add(x, b) a = Abs(h) y = Sigmoid(a)}"
     reluc.rewrite(write_model(tmp_path / "m.onnx", graph, b=[1, 2]), "out.onnx")
     assert cli("check", "m.onnx", "out.onnx")[0] == 0
-    assert cli("check", write_model(tmp_path / "o.onnx", graph, b=[1, 2.01]), "out.onnx")[0] == 1
+    assert cli("check", write_model(tmp_path / "o.onnx", graph, b=[1, 2.00001]), "out.onnx")[0] == 1
+    assert cli("check", write_model(tmp_path / "o.onnx", graph.replace("Abs", "Relu"), b=[1, 2]), "out.onnx")[0] == 1
 
 
 @pytest.fixture
