@@ -41,3 +41,32 @@ def run(model, **feeds):
 
 def operators_in(path):
     return {node.op_type for node in onnx.load(path).graph.node}
+
+
+def small_classifier(rng, side, channels=2):
+    """Conv, Relu, MaxPool and Gemm, for one square image. Marabou reads it as it is."""
+    features = channels * ((side - 1) // 2) ** 2
+    weights = {
+        "filters": rng.normal(size=(channels, 1, 2, 2)),
+        "bias": rng.normal(size=channels) / 4,
+        "matrix": rng.normal(size=(3, features)) / np.sqrt(features),
+        "offset": np.zeros(3),
+    }
+    nodes = [
+        helper.make_node("Conv", ["x", "filters", "bias"], ["a"]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("MaxPool", ["b"], ["c"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Flatten", ["c"], ["d"]),
+        helper.make_node("Gemm", ["d", "matrix", "offset"], ["y"], transB=1),
+    ]
+    return model_of(nodes, {"x": [1, 1, side, side]}, weights)
+
+
+def write_property(path, centre, radius, outputs, unsafe):
+    """A VNN-LIB file for a box around a point."""
+    lines = [f"(declare-const X_{i} Real)" for i in range(centre.size)]
+    lines += [f"(declare-const Y_{i} Real)" for i in range(outputs)]
+    for i, middle in enumerate(centre.ravel()):
+        lines += [f"(assert (>= X_{i} {middle - radius:.8f}))", f"(assert (<= X_{i} {middle + radius:.8f}))"]
+    path.write_text("\n".join([*lines, f"(assert {unsafe})\n"]))
+    return path
