@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
 from reluc_models.io.files import reading, refuse_overwrite, replacing
 from reluc_models.io.suffixes import require_property_name, without_gzip
-from reluc_models.io.vnnlib import CONSTANT, Comparison, Condition, Junction
 from reluc_models.ports import Ports
 from reluc_models.unsafe import UnsafeSet, margin_envelope, read_unsafe_set
 from reluc_runtime.base.errors import CheckFailed, Error
@@ -141,22 +140,3 @@ def folded(unsafe: UnsafeSet, network: Envelope) -> Property:
     margin, used = margin_envelope(unsafe.conditions)
     variables = stack(builders.inputs(network.inputs), network)
     return Property(margin.of(variables[used]), (unsafe.box.lo, unsafe.box.hi), unsafe.is_strict)
-
-
-def widened_for_float32(unsafe: UnsafeSet) -> UnsafeSet:
-    """The set with each comparison that float32 would round moved outward, by more than that rounding.
-
-    Layers that hold each number once cannot keep a threshold such as 0.1. This way it loses no unsafe point.
-    """
-    widened: dict[Condition, Condition] = {}
-    for condition in unsafe.conditions:
-        if isinstance(condition, Junction):
-            widened[condition] = replace(condition, parts=[widened[part] for part in condition.parts])
-            continue
-        numbers = np.array(list(condition.excess.values()))
-        with np.errstate(over="ignore"):
-            is_exact = (numbers.astype(np.float32) == numbers).all()
-        constant = condition.excess.get(CONSTANT, 0.0)
-        slack = 0.0 if is_exact else 2 * float(np.finfo(np.float32).eps) * abs(constant)
-        widened[condition] = Comparison(condition.excess | {CONSTANT: constant - slack}, {}, condition.is_strict)
-    return replace(unsafe, conditions=list(widened.values()))

@@ -6,7 +6,7 @@ at most 0 exactly on the unsafe set. If every comparison is strict, it is below 
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,24 @@ class UnsafeSet:
                 extreme = np.max if condition.word == "and" else np.min
                 margins[condition] = extreme([margins.pop(part) for part in condition.parts], axis=0)
         return margins[self.conditions[-1]]
+
+    def widened(self, dtype: np.dtype, keeps_constants: bool = False) -> "UnsafeSet":
+        """The set with the threshold of each comparison that a type would round moved outward, past that rounding.
+
+        `keeps_constants` is for a writer that rounds only the coefficients.
+        """
+        widened: dict[Condition, Condition] = {}
+        for condition in self.conditions:
+            if isinstance(condition, Junction):
+                widened[condition] = replace(condition, parts=[widened[part] for part in condition.parts])
+                continue
+            _, coefficients, constant = split_term(condition.excess)
+            numbers = coefficients if keeps_constants else np.append(coefficients, constant)
+            with np.errstate(over="ignore"):
+                is_exact = (numbers.astype(dtype) == numbers).all()
+            slack = 0.0 if is_exact else 2 * float(np.finfo(dtype).eps) * abs(constant)
+            widened[condition] = replace(condition, excess=condition.excess | {CONSTANT: constant - slack})
+        return replace(self, conditions=list(widened.values()))
 
     def require_within(self, domain: Box | None) -> None:
         if domain and not domain.contains(self.box):

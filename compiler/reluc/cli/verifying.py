@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import reluc
@@ -17,7 +18,7 @@ from reluc_models.io.files import reading
 from reluc_models.io.onnx.file import data_inputs, open_model
 from reluc_models.io.onnx.size import estimate, layered_weights
 from reluc_models.metadata import precision_name
-from reluc_models.properties import folded, require_one_clause, unsafe_set_of, widened_for_float32, writing_one_clause
+from reluc_models.properties import folded, require_one_clause, unsafe_set_of, writing_one_clause
 from reluc_models.unsafe import UnsafeSet
 from reluc_runtime.base.errors import CheckFailed, Error
 from reluc_runtime.base.types import PathLike, Precision
@@ -137,7 +138,7 @@ def _read_both(source: str, vnnlib: str, options: SourceOptions, dtype: str) -> 
         raise Error("with --property, --drop-softmax needs all of the model's outputs; leave --select out")
     f = options.read(source)
     unsafe = unsafe_set_of(vnnlib, f)
-    return f, widened_for_float32(unsafe) if dtype == "float32" else unsafe
+    return f, unsafe.widened(np.dtype(dtype))
 
 
 def check_exported(

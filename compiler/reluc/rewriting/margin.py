@@ -137,16 +137,15 @@ class _Writer:
     def affine(self, rows: Array, blocks: Sequence[_Block]) -> str:
         """Apply rows that are over (1, the wanted columns of each block).
 
-        What the type rounds off a number is added as a second term. So a threshold such as 0.1 stays where it was.
+        What the type rounds off a bias is added as a second term, so a threshold such as 0.1 stays where it was. A
+        weight gets no second term: with weights that small, Marabou proves what is false.
         """
-        leading, remainder = _in_two_terms(rows, self.dtype)
-        products = self.products(leading, blocks) or [self.gemm(blocks[0], 0.0, leading[:, 0])]
-        if remainder[:, 1:].any():
-            products += self.products(remainder, blocks)
-            remainder[:, 0] = 0
+        rounded = _rounded(rows, self.dtype)
+        products = self.products(rounded, blocks) or [self.gemm(blocks[0], 0.0, rounded[:, 0])]
         total = functools.reduce(functools.partial(self.editor.op, "Add"), products)
+        remainder = (rows[:, 0] - rounded[:, 0]).astype(self.dtype)
         if remainder.any():
-            return self.editor.op("Add", total, self.editor.constant(remainder[:, 0]), **self.broadcasting)
+            return self.editor.op("Add", total, self.editor.constant(remainder), **self.broadcasting)
         return total
 
     def products(self, rows: Array, blocks: Sequence[_Block]) -> list[str]:
@@ -187,14 +186,12 @@ def _layers_with_skips(trees: Trees) -> list[Array]:
     return [*((rows[u] - rows[v])[levels == level] for level in np.unique(levels)), rows[program.outputs]]
 
 
-def _in_two_terms(rows: Array, dtype: np.dtype) -> tuple[Array, Array]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        leading = rows.astype(dtype)
-        remainder = (rows - leading).astype(dtype)
-        lost = abs(rows - leading - remainder)
-    if not (lost <= float(np.finfo(dtype).eps) * abs(rows).max(axis=1, keepdims=True)).all():
+def _rounded(rows: Array, dtype: np.dtype) -> Array:
+    with np.errstate(over="ignore"):
+        rounded = rows.astype(dtype)
+    if not (abs(rows - rounded) <= float(np.finfo(dtype).eps) * abs(rows).max(axis=1, keepdims=True)).all():
         raise Error(f"the property has numbers that the model's type, {dtype}, cannot hold; rescale its comparisons")
-    return leading, remainder
+    return rounded
 
 
 def _prime_factors(number: int) -> list[int]:

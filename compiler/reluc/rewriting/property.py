@@ -62,7 +62,7 @@ def append_property(model: onnx.ModelProto, unsafe: UnsafeSet) -> None:
         port if types[port.name] == kind else port._replace(name=editor.op("Cast", port.name, to=kind))
         for port in (*ports.inputs, *ports.outputs)
     ]
-    margin = add_margin(editor, unsafe, variables, dtype)
+    margin = add_margin(editor, unsafe.widened(dtype, keeps_constants=True), variables, dtype)
     graph.node.extend(needed_nodes(editor.take_nodes(), [margin]))
     batch = _settle_batch(model, ports)
     graph.ClearField("output")

@@ -109,6 +109,17 @@ def test_marabous_command_gives_the_originals_verdict(command, most, verdict, tm
 
 
 @needs("maraboupy")
+def test_marabou_finds_counterexamples_under_coefficients_that_float32_rounds(mlp, tmp_path, rng):
+    """Each property is made to hold at one point, with room to spare."""
+    for x in rng.uniform(-1, 1, (8, 2)):
+        y = run_flat(mlp, [x])[0]
+        rows = rng.normal(size=(3, 2)).round(2)
+        asserts = [f"(<= (+ (* {a} Y_0) (* {b} Y_1)) {a * y[0] + b * y[1] + 0.1:.3f})" for a, b in rows]
+        reluc.rewrite(mlp, "out.onnx", write_property(tmp_path / "p.vnnlib", 2, 2, *asserts))
+        assert provers.marabou_command("out.onnx", "out.vnnlib", limit=2)[0] != "unsat"
+
+
+@needs("maraboupy")
 @pytest.mark.parametrize(
     ("command", "threshold", "verdict"),
     [("rewrite", 10000.7, "sat"), ("rewrite", 10000.7001, "unsat"), ("compile", 10000.7, "sat")],
