@@ -19,6 +19,7 @@ MODULES = [
     "files",
     "on_gpu",
     "verifying",
+    "rewriting",
     "modelling",
     "shrinking",
     "embedding",
@@ -26,7 +27,7 @@ MODULES = [
 ]
 
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
+    sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("examples", "tests")]
     benchmarks = {
         name.removeprefix("bench_"): function
         for module in map(importlib.import_module, MODULES)

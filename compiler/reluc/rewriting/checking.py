@@ -16,9 +16,10 @@ from onnx import helper, numpy_helper
 
 from reluc.rewriting.linear import broadcast_shape, shape_of
 from reluc.rewriting.replacing import Replacement, name_of
-from reluc.rewriting.survey import BATCH, OPEN, RANDOM, Tensor
+from reluc.rewriting.survey import BATCH, OPEN, Tensor
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import data_inputs
+from reluc_models.io.onnx.folding import RANDOM
 from reluc_models.io.onnx.plain import graphs_in
 from reluc_models.io.onnx.running import CannotRun, Runner
 from reluc_runtime.base.errors import CheckFailed, show

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import FLOATS, STANDARD_DOMAINS, data_inputs, opset_of, to_array
-from reluc_models.io.onnx.folding import fold
+from reluc_models.io.onnx.folding import RANDOM, fold
 from reluc_models.io.onnx.own import tensors_read
 from reluc_models.io.onnx.plain import plain_copy
 from reluc_models.io.onnx.windows import sliding_axes
@@ -33,7 +33,6 @@ OPEN = -2  # Any other.
 
 LARGE_BATCH = 1009  # An axis is fixed if it has the same size at this batch as at a batch of 1.
 MOST_SHAPE_ENTRIES = 64  # A longer constant is no shape, so inference does not need its values.
-RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def pool():
 
 
 @pytest.mark.parametrize(
-    ("family", "opset"), [("ResNet-18", 9), ("VGG", 13), ("MobileNet", 17), ("YOLO", 10), ("U-Net", 13)]
+    ("family", "opset"), [("ResNet-18", 9), ("VGG", 13), ("MobileNet", 17), ("YOLO", 10), ("U-Net", 11)]
 )
 def test_a_torch_network_keeps_all_but_the_nodes_that_choose(family, opset, tmp_path, path):
     torch = pytest.importorskip("torch")
