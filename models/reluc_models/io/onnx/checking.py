@@ -17,7 +17,6 @@ from reluc_models.expr.nodes import Affine, Input, Node, walk
 from reluc_models.expr.reference import reference
 from reluc_models.io.onnx.one_node import Operation
 from reluc_models.io.onnx.running import CannotRun, Runner
-from reluc_models.io.onnx.size import POOLS
 from reluc_models.io.onnx.symbolic import SymbolicTensor, Value
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import offsets_of, owners
@@ -64,7 +63,6 @@ class Check:
     """The check of one import. It follows the model's tensors at a few points."""
 
     def __init__(self, x: Input, inputs: Sequence[SymbolicTensor], has_float16: bool) -> None:
-        self.can_run_whole = True
         self.rng = np.random.default_rng(0)
         # A float64 model gets float32's slack too, as ONNX stores attributes in float32.
         self.rounding = Rounding(np.finfo(np.float16 if has_float16 else np.float32), signs_are_random=False)
@@ -79,9 +77,7 @@ class Check:
         """Refuse a node that `read` gets wrong. It has made `outputs` from `inputs`."""
         own_inputs = _apart(inputs)
         own_outputs = read(operation, own_inputs)
-        if _is_run_wrongly(operation):
-            self.can_run_whole = False
-        elif operation.op != "Cast":  # It is read as no change, which holds only up to its type's rounding.
+        if operation.op != "Cast":  # It is read as no change, which holds only up to its type's rounding.
             self._compare_node(operation, own_inputs, own_outputs)
 
         given = _joined([self.samples[value] for value in inputs if isinstance(value, SymbolicTensor)])
@@ -94,8 +90,6 @@ class Check:
 
     def finish(self, model: onnx.ModelProto, folder: Path | None, root: Node, outputs: Sequence[Value]) -> None:
         """Refuse an envelope that differs from the model. If onnxruntime cannot run it, the nodes' checks stand."""
-        if not self.can_run_whole:
-            return
         with contextlib.suppress(CannotRun):
             runner = Runner(model, folder)
             errors = _joined([self._sample(output) for output in outputs]).error
@@ -128,12 +122,6 @@ class Check:
             theirs = np.stack([result[position] for result in results], axis=-1)
             cancelled = EXTRA_ROUNDINGS * float(np.finfo(theirs.dtype).eps) * _merged_size(operation, inputs)
             _require_close(Sample(ours.value, ours.error + underflow + cancelled), theirs, "it")
-
-
-def _is_run_wrongly(operation: Operation) -> bool:
-    """onnxruntime ignores a pool's dilation when it works out SAME padding. ONNX's definition and its tests do not."""
-    is_dilated = any(step > 1 for step in operation.attributes.integers("dilations", []))
-    return operation.op in POOLS and is_dilated and operation.attributes.text("auto_pad", "").startswith("SAME")
 
 
 def _apart(inputs: Sequence[Value | None]) -> list[Value | None]:
@@ -185,7 +173,7 @@ def _evaluate(tensors: Sequence[SymbolicTensor], x: Sample, rounding: Rounding) 
 
 
 def _require_close(ours: Sample, theirs: Array, what: str) -> None:
-    advice = "export the model with another opset, or report this"
+    advice = "export the model again, with another opset and with explicit pads"
     if ours.value.shape != theirs.shape:
         shapes = f"shape {list(ours.value.shape[:-1])} where onnxruntime gives {list(theirs.shape[:-1])}"
         raise Error(f"as reluc reads {what}, it gives {shapes}; {advice}")

@@ -52,6 +52,10 @@ def test_onnxs_own_node_cases():
         x, expected = (np.concatenate([array.ravel() for array in side]) for side in (data, outputs))
         if any(words in case.name for words in NOT_PIECEWISE_LINEAR):
             continue
+        if "pool_1d_dilations_same" in case.name:  # onnxruntime pads these otherwise than ONNX defines.
+            with pytest.raises(reluc.Error, match="where onnxruntime gives"):
+                from_model(model)
+            continue
         if "count_include_pad_is_1_ceil_mode_is_True" in case.name:
             # This case counts what a window hangs over the padding. onnxruntime and torch do not, nor do we.
             expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": data[0]})[0].ravel()
