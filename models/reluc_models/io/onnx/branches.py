@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.expr import algebra
-from reluc_models.expr.nodes import Affine
+from reluc_models.expr.nodes import Affine, Node
 from reluc_models.io.onnx.symbolic import Value, over_one_node, require_size
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
@@ -28,9 +28,7 @@ def bend(condition: Comparison, if_true: Value, if_false: Value) -> Array:
     """
     tensors = over_one_node([*condition, if_true, if_false])
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    node = tensors[0].node
-    affine = node if isinstance(node, Affine) else algebra.identity(node)
-    table = sparse.hstack([sparse.csr_array(affine.weights), sparse.csr_array(affine.bias[:, None])], format="csr")
+    table = _coefficients(tensors[0].node)
     require_size((*shape, np.diff(table.indptr).max()), "a linear map")
     larger, smaller, first, second = (table[np.broadcast_to(tensor.index, shape).ravel()] for tensor in tensors)
 
@@ -43,3 +41,18 @@ def bend(condition: Comparison, if_true: Value, if_false: Value) -> Array:
     if (abs(gap - scaled) - ROUNDING * (abs(first) + abs(second) + abs(scaled))).max() > 0:
         raise Error("its branches may differ where its condition turns, and a jump is not piecewise linear")
     return slopes.reshape(shape)
+
+
+def _coefficients(node: Node) -> sparse.csr_array:
+    """A row for each entry of the node, with its weights and then its bias.
+
+    An argument that is itself affine in the others is written out, so that equal functions get equal rows.
+    """
+    outer = node if isinstance(node, Affine) else algebra.identity(node)
+    is_derived = [isinstance(arg, Affine) and set(arg.args) <= set(outer.args) for arg in outer.args]
+    parts = [arg if derived else algebra.identity(arg) for arg, derived in zip(outer.args, is_derived)]
+    inner = algebra.concatenate(parts)
+    assert isinstance(inner, Affine)
+    weights = sparse.csr_array(outer.weights)
+    bias = weights @ inner.bias + outer.bias
+    return sparse.hstack([weights @ sparse.csr_array(inner.weights), sparse.csr_array(bias[:, None])], format="csr")

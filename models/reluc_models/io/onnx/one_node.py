@@ -55,12 +55,18 @@ class Operation(NamedTuple):
         return [shape_of(kind) for kind in inferred.values()]
 
     def _in_type(self, dtype: type[np.floating], example: Arrays) -> Callable[[Arrays], list[Array]]:
-        def converted(inputs: Arrays) -> Arrays:
-            return [a.astype(dtype, copy=False) if a is not None and a.dtype.kind == "f" else a for a in inputs]
+        converted = [with_floats_as(dtype, array) for array in example]
+        runner = Runner(self._model(converted))
+        runner.run(_feeds(converted))  # Some kernels refuse their attributes only when they run.
 
-        runner = Runner(self._model(converted(example)))
-        runner.run(_feeds(converted(example)))  # Some kernels refuse their attributes only when they run.
-        return lambda inputs: runner.run(_feeds(converted(inputs)))
+        def run(inputs: Arrays) -> list[Array]:
+            # The weights stay the same from run to run, and are converted only once.
+            triples = zip(inputs, example, converted)
+            return runner.run(
+                _feeds([ready if new is old else with_floats_as(dtype, new) for new, old, ready in triples])
+            )
+
+        return run
 
     def _node(self, inputs: Arrays) -> onnx.NodeProto:
         names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
@@ -77,6 +83,10 @@ class Operation(NamedTuple):
         declared = [_declared(name, array) for name, array in _feeds(inputs).items()]
         graph = helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=name) for name in node.output])
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.attributes.opset)])
+
+
+def with_floats_as(dtype: type[np.floating], array: Array | None) -> Array | None:
+    return array.astype(dtype, copy=False) if array is not None and array.dtype.kind == "f" else array
 
 
 def _feeds(inputs: Arrays) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from reluc_models.expr import algebra
 from reluc_models.io.onnx import windows
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.folding import MOST_STEPS, work_out
-from reluc_models.io.onnx.one_node import Operation
+from reluc_models.io.onnx.one_node import Operation, with_floats_as
 from reluc_models.io.onnx.running import CannotRun
 from reluc_models.io.onnx.symbolic import SymbolicTensor, TooLarge, add, require_size
 from reluc_runtime.base.arguments import finite
@@ -75,22 +75,19 @@ def _as_function(
     operation: Operation, shape: tuple[int, ...], others: Sequence[Array | None], runs: int
 ) -> Callable[[Array], Array]:
     """The operation as a function of its first input, if so many runs of it are affordable."""
-    (output,) = operation.output_shapes([np.zeros(shape, np.float32), *map(_in_float32, others)]) or [()]
+    example = [np.zeros(shape), *others]
+    (output,) = operation.output_shapes([with_floats_as(np.float32, array) for array in example]) or [()]
     require_size(output)
     steps = runs * max(math.prod(shape), math.prod(output))
     if steps > MOST_STEPS:
         raise TooLarge.of("the table of its weights", MOST_STEPS)
     try:
-        run = operation.in_widest_type([np.zeros(shape), *others])
+        run = operation.in_widest_type(example)
     except CannotRun:
         if steps > MOST_SLOW_STEPS:
             raise
         run = operation.run
     return lambda x: run([x, *others])[0].astype(np.float64)
-
-
-def _in_float32(array: Array | None) -> Array | None:
-    return array.astype(np.float32) if array is not None and array.dtype.kind == "f" else array
 
 
 def _units(size: int) -> Iterable[Array]:

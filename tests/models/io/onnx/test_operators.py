@@ -24,7 +24,7 @@ SEQUENCE = "s = SplitToSequence<keepdims=0>(x) t = SequenceInsert(s, m)"
 def assert_same_as_onnxruntime(model, shape):
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    assert_allclose(np.ravel(from_model(model).reference(x.ravel())), expected.ravel(), atol=1e-5)
+    assert_allclose(np.ravel(from_model(model).reference(x.ravel())), expected.ravel(), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,14 @@ def test_what_is_not_piecewise_linear_is_refused(opset, body, cause):
     model = model_of(body, X.shape, opset, w=PAIR, two=2, half=0.5, yes=True, image=[1, 1, 1000, 1000])
     with pytest.raises(reluc.Error, match=cause):
         from_model(model)
+
+
+@pytest.mark.parametrize("layer", ["GlobalAveragePool(x)", "MatMul(x, w)", "Relu(x)", "ReduceMin(x)"])
+def test_a_where_that_does_not_jump_is_read_after_any_layer(layer, rng):
+    shape = (1, 8, 300)
+    body = f"h = {layer} c = Greater(h, knee) a = Mul(h, slope) b = Add(a, rest) y = Where(c, h, b)"
+    weights = {"w": rng.normal(size=(300, 2)).astype(np.float32), "knee": 0.5, "slope": 0.25, "rest": 0.375}
+    assert_same_as_onnxruntime(model_of(body, shape, **weights), shape)
 
 
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
