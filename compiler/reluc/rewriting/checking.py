@@ -7,13 +7,14 @@ other node can hide an error, and the tolerance is a few roundings. Then the two
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from reluc.lower.pair import MODEST
 from reluc.rewriting.linear import broadcast_shape, shape_of
 from reluc.rewriting.replacing import Replacement, name_of
 from reluc.rewriting.survey import BATCH, OPEN, Tensor
@@ -29,6 +30,8 @@ NODE_SCALES = (1 / 256, 1.0, 256.0)
 NODE_ROUNDINGS = 16  # What a replacement may be off by, in roundings of its operands.
 MODEL_SCALES = (1.0, 1 / 8, 8.0)
 MODEL_ROUNDINGS = 64
+NUDGE_ROUNDINGS = 64
+MOST_NUDGES = 16
 OPEN_SIZES = (64, 224, 256, 1)  # To try for the open axes of a model's inputs, after the first.
 
 
@@ -39,6 +42,7 @@ class Sample:
     points: list[dict[str, Array]]
     outputs: list[list[Array]]
     not_run: str | None = None
+    nudged: list[list[Array]] = field(default_factory=list)  # The outputs a few roundings away from each point.
 
 
 class Checked(NamedTuple):
@@ -66,7 +70,8 @@ def take_sample(model: onnx.ModelProto, scales: Sequence[float] = MODEL_SCALES) 
     for open_size in OPEN_SIZES:
         points = list(_points([_input(value, open_size) for value in runner.inputs], scales))
         try:
-            return Sample(points, [runner.run(point) for point in points])
+            outputs = [runner.run(point) for point in points]
+            return Sample(points, outputs, nudged=[runner.run(_nudged(point)) for point in points])
         except CannotRun as cause:
             reason = str(cause)
     return Sample([], [], reason)
@@ -93,8 +98,21 @@ def _points(inputs: Sequence[Tensor], scales: Sequence[float]) -> Iterator[dict[
     yield {x.name: draw(x, -2, 0) for x in inputs}
 
 
+def _nudged(point: dict[str, Array]) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    moved = dict(point)
+    for name, values in point.items():
+        if values.dtype.kind == "f":
+            roundings = rng.integers(-NUDGE_ROUNDINGS, NUDGE_ROUNDINGS + 1, values.shape)
+            moved[name] = np.asarray(values + roundings * np.spacing(values), values.dtype)
+    return moved
+
+
 def _require_same_outputs(model: onnx.ModelProto, sample: Sample, replacements: Sequence[Replacement]) -> float:
-    """Returns the largest difference. Later layers magnify rounding, so half the digits of each output must agree."""
+    """Returns the largest difference. Later layers magnify rounding, so only half the digits of an output must agree.
+
+    Where a steep function makes it more sensitive than that, a nudge to the original's input shows it.
+    """
     try:
         runner = Runner(model)
         results = [runner.run(point) for point in sample.points]
@@ -102,14 +120,18 @@ def _require_same_outputs(model: onnx.ModelProto, sample: Sample, replacements: 
         raise CheckFailed(f"the rewritten model fails where the original runs: {cause}") from None
     rounding = max(float(np.finfo(_dtype(replacement)).eps) for replacement in replacements)
     largest = 0.0
-    for output, expected, found in zip(model.graph.output, zip(*sample.outputs), zip(*results)):
+    by_output = (zip(*side) for side in (sample.outputs, sample.nudged, results))
+    for output, expected, nudged, found in zip(model.graph.output, *by_output):
         if expected[0].dtype.kind not in "fiub":
             continue
         sizes = [finite_size(values) for values in expected]
         if len({size.shape for size in sizes}) == 1:  # An entry may be near 0 at one point by chance.
             sizes = [np.max(sizes, axis=0)] * len(sizes)
-        for right, ours, size in zip(expected, found, sizes):
+        for right, near, ours, size in zip(expected, nudged, found, sizes):
             allowed = 4 * math.sqrt(rounding) * size + MODEL_ROUNDINGS * rounding * size.max(initial=0)
+            if near.shape == right.shape:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    allowed = allowed + MOST_NUDGES * finite_size(_widened(near) - right)
             advice = "; a ReLU loses a value beside a far larger one, so look for a mask of -inf or -1e9, or an Equal"
             largest = max(largest, require_close(ours, right, allowed, f"the output {show(output.name)}", advice))
     return largest
@@ -135,11 +157,14 @@ def _require_same_node(replacement: Replacement, inputs: Sequence[Tensor], pair:
     settings = [value for value in attributes.values.values() if isinstance(value, float)]
     sizes = [float(finite_size(np.asarray(values)).max(initial=0)) for values in (*constants, *settings)]
     slope = max([1.0, *sizes]) if replacement.node.op_type in ("HardSigmoid", "LeakyRelu", "PRelu") else 1.0
+    carried = max((size for size in sizes if size <= MODEST), default=0)  # A limit this small may round the result.
     # Values the size of each constant reach both sides of a limit. None may overflow.
     scales = [scale for scale in sorted({*NODE_SCALES, *sizes}) if 0 < scale * slope < float(number.max) / 16]
     for point in _points(inputs, scales):
         right, ours = pair.run(point)
-        size = finite_size(right) + slope * max(float(abs(values).max(initial=0)) for values in point.values())
+        size = (
+            finite_size(right) + carried + slope * max(float(abs(values).max(initial=0)) for values in point.values())
+        )
         allowed = NODE_ROUNDINGS * (float(number.eps) * size + float(number.smallest_subnormal))
         require_close(ours, right, allowed, what)
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from reluc.lower.pair import MODEST
 from reluc.rewriting.linear import FIRST_OPSET_WITH_BROADCASTING, Linear, shape_of
 from reluc.rewriting.sums import ZERO, Sum, maximum
 from reluc.rewriting.survey import CannotReplace, Tensor
@@ -13,6 +14,8 @@ from reluc_models.io.onnx.attributes import Attributes
 from reluc_runtime.base.types import Array
 
 Operand: TypeAlias = Tensor | Array  # An array is a constant.
+
+FEW_BITS = 4
 
 
 def largest(linear: Linear, attributes: Attributes, *operands: Operand) -> Tensor:
@@ -67,12 +70,9 @@ def _scalar(limit: Operand) -> Operand:
 
 
 def _clipped(linear: Linear, x: Sum, low: Operand, high: Operand, dtype: np.dtype) -> Sum:
-    if isinstance(low, Tensor) or isinstance(high, Tensor):
-        return _min(linear, [_max(linear, [x, Sum.of(low)], dtype), Sum.of(high)], dtype)
-    if (low >= high).all():
+    if not isinstance(low, Tensor) and not isinstance(high, Tensor) and (low >= high).all():
         return x * 0.0 + Sum.of(high)
-    # At most one limit applies, so the two comparisons need not wait for each other.
-    return _max(linear, [x, Sum.of(low)], dtype) + (_min(linear, [x, Sum.of(high)], dtype) - x)
+    return _min(linear, [_max(linear, [x, Sum.of(low)], dtype), Sum.of(high)], dtype)
 
 
 def _min(linear: Linear, members: Sequence[Sum], dtype: np.dtype) -> Sum:
@@ -89,10 +89,23 @@ def _max(linear: Linear, members: Sequence[Sum], dtype: np.dtype) -> Sum:
     is_unlimited = floor <= np.finfo(dtype).min
     if is_unlimited.all():
         return maximum(linear, varying) + Sum.of(np.zeros(floor.shape))
-    # To carry a floor below 0 would round away an x that is small beside it. To carry x would round away one above.
-    if (floor >= 0).all():
+    if _is_better_carried(floor):
         return maximum(linear, [*varying, Sum.of(floor)])
     if is_unlimited.any():  # There a real member stands in for it.
         stand_in = Sum.of(np.where(is_unlimited, 0, floor)) + varying[0] * is_unlimited
         return maximum(linear, [stand_in, *varying])
     return maximum(linear, [Sum.of(floor), *varying])
+
+
+def _is_better_carried(floor: Array) -> bool:
+    """Whether floor + relu(x - floor) rounds less than x + relu(floor - x).
+
+    The first loses nothing if the floor is not negative. Otherwise it rounds an x that is small beside the floor, and
+    the second rounds the floor where x is far below. That does not happen to a floor of few digits, such as -1 or -6.
+
+    >>> [_is_better_carried(np.array(floor)) for floor in (1e-12, -0.3, -6.0, -1e9)]
+    [True, True, False, False]
+    """
+    fractions, _ = np.frexp(floor.clip(-MODEST, 0))
+    has_few_digits = (np.ldexp(fractions, FEW_BITS) % 1 == 0).all()
+    return bool((floor >= 0).all() or ((floor >= -MODEST).all() and not has_few_digits))

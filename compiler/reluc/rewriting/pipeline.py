@@ -42,10 +42,11 @@ def rewrite(
         property_output: Where to write the one-clause property that goes with that; by default `output` as .vnnlib.
         drop_softmax: Whether to drop a final Softmax or LogSoftmax. A property may then only compare two outputs.
 
-    >>> report = reluc.export(reluc.parse("max(x, y, 0)"), "f.onnx", form="fast", dtype="float32")
-    >>> report = reluc.rewrite("f.onnx", "relu.onnx")
-    >>> report.before.relus, report.after.relus
-    (0, 2)
+    >>> from onnx import parser
+    >>> model = parser.parse_model('<opset_import: ["" : 13]> f (float[N, 3] x) => (float[N, 3] y) {y = Abs(x)}')
+    >>> report = reluc.rewrite(model, "relu.onnx")
+    >>> report.replaced, report.after.relus
+    ({'Abs': 1}, 3)
     """
     if not isinstance(model, str | os.PathLike | onnx.ModelProto):
         raise Error(f"the model must be the path of an ONNX file, or an onnx.ModelProto; got {show(model)}")

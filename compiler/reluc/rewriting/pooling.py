@@ -66,14 +66,17 @@ def _window_axes(sizes: tuple[int, ...], attributes: Attributes) -> list[Axis]:
     """Each has just the padding at its end that its windows reach into. That is negative if they stop short."""
     kernel = attributes.integers("kernel_shape")
     is_ceil = attributes.flag("ceil_mode")
+    is_same = attributes.text("auto_pad", "").startswith("SAME")
     axes = []
     for position, axis in enumerate(sliding_axes(sizes, kernel, attributes)):
+        if is_same and axis.span > axis.width:
+            raise CannotReplace("runtimes disagree on SAME padding with dilations; give it explicit pads")
         if axis.size >= 0:
             last_start = (axis.count_windows(is_ceil) - 1) * axis.stride - axis.before
             if last_start < -axis.before:
                 raise CannotReplace("its window is larger than its input")
             axis = axis._replace(after=last_start + axis.span - axis.size)
-        elif attributes.text("auto_pad", "").startswith("SAME"):
+        elif is_same:
             trials = [(size,) * len(sizes) for size in range(axis.span, axis.span + axis.stride)]
             befores = {sliding_axes(trial, kernel, attributes)[position].before for trial in trials}
             if len(befores) > 1:

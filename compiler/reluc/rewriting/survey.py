@@ -86,6 +86,8 @@ class Survey:
         """Whether a node's result depends on the inputs' values, and not just on their shapes."""
         if node.op_type in ("Shape", "Size"):
             return False
+        if node.op_type == "CastLike":  # It takes only the type of its second input.
+            return not self.varying.isdisjoint(node.input[:1])
         return node.op_type in RANDOM or not self.varying.isdisjoint(tensors_read(node))
 
     def tensor(self, name: str) -> Tensor:
@@ -176,6 +178,9 @@ class _AtBatch:
                 attributes = Attributes.of(node, self.opset)
                 part = shape[attributes.integer("start", 0) : attributes.integer("end", len(shape))]
                 self.constants[node.output[0]] = np.array(part if node.op_type == "Shape" else math.prod(shape), "i8")
+        elif node.op_type == "CastLike" and inputs[0] in self.constants and inputs[1] in self.types:
+            kind = self.types[inputs[1]].tensor_type.elem_type
+            self.constants[node.output[0]] = helper.make_node("Cast", inputs[:1], node.output, to=kind)
         elif all(name in self.constants for name in inputs) and node.op_type not in RANDOM and not subgraphs(node):
             self.constants.update(dict.fromkeys(filter(None, node.output), node))
 

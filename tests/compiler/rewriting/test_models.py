@@ -188,6 +188,27 @@ def test_the_check_reaches_a_limit_of_any_size(limit, monkeypatch, path):
         reluc.rewrite(one_node("Min", {"x": [50]}, {"limit": limit}), path)
 
 
+def test_a_steep_function_after_a_pool_is_not_refused(path):
+    nodes = [
+        helper.make_node("MaxPool", ["x"], ["pooled"], kernel_shape=[2], strides=[2]),
+        helper.make_node("Mul", ["pooled", "gain"], ["steep"]),
+        helper.make_node("Sin", ["steep"], ["y"]),
+    ]
+    report = reluc.rewrite(model_of(nodes, {"x": [1, 1, 20]}, {"gain": 1e4}), path)
+    assert report.replaced == {"MaxPool": 1} and report.difference < 0.1
+
+
+def test_limits_that_other_nodes_work_out_are_constants(path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) <int64 six = {6}, float low = {2}> {
+        high = CastLike(six, x)
+        negative = Neg(low)
+        y = Clip(x, negative, high)
+    }"""
+    assert not reluc.rewrite(parsed(text, opset=18), path).left
+    assert_array_equal(run(path, x=np.float32([[-5, 1, 9]])), [[-2, 1, 6]])
+    assert not any({"high", "negative"} & set(node.input) for node in onnx.load(path).graph.node)
+
+
 def test_a_mask_that_a_relu_would_round_away_is_refused(path):
     nodes = [helper.make_node("Add", ["x", "mask"], ["h"]), helper.make_node("ReduceMax", ["h"], ["y"])]
     with pytest.raises(reluc.CheckFailed, match="the output 'y'.*mask"):

@@ -186,10 +186,15 @@ def test_clip(low, high, relus, opset, path):
         node = helper.make_node("Clip", ["x", *(name if name in limits else "" for name in ("min", "max"))], ["y"])
         model = model_of([node], {"x": ["N", 1]}, limits)
     report = rewritten(model, path)
-    assert (report.after.relus, report.after.depth) == (relus, min(relus, 1))
+    assert (report.after.relus, report.after.depth) == (relus, relus)
     x = np.float32([-1e6, -4, -2, -1e-20, 0, 1e-20, 3, 7, 1e6])[:, None]
     expected = np.minimum(np.maximum(x, limits.get("min", -np.inf)), limits.get("max", np.inf))
     assert_array_equal(Runner(onnx.load(path)).run({"x": x})[0], expected)
+
+
+def test_a_narrow_clip_is_right_far_outside_it(path):
+    rewritten(one_node("Clip", {"x": [4]}, {"low": -1e-4, "high": 3e-4}), path)
+    assert_allclose(run(path, x=np.float32([-1e6, -5e-5, 2e-4, 1e6])), [-1e-4, -5e-5, 2e-4, 3e-4], rtol=1e-6)
 
 
 def test_clip_with_crossed_limits_gives_the_upper_one(rng, path):
