@@ -52,9 +52,9 @@ def bench_verifiers():
 
 def _questions():
     """Each is a network of the corpus, an input box, and what is asserted of the outputs."""
-    yield "acasxu_1_1", _scaled(HEAD_ON, 0.6), FIRST_IS_LEAST
+    yield "acasxu_1_1", _scaled(HEAD_ON, 0.55), FIRST_IS_LEAST
     yield "acasxu_1_1", _scaled(OVERTAKING, 0.5), FIRST_IS_LEAST
-    yield "acasxu_1_1", _scaled(OVERTAKING, 0.7), FIRST_IS_LEAST
+    yield "acasxu_1_1", _scaled(OVERTAKING, 0.6), FIRST_IS_LEAST
     yield "acasxu_1_1", _scaled(OVERTAKING, 0.7), ["(<= Y_0 Y_3)"]
     yield "acasxu_1_1", _scaled(OVERTAKING, 0.7), ["(>= Y_0 0.27)"]
     yield "acasxu_1_1", _scaled(OVERTAKING, 0.3), FIRST_IS_NOT_LEAST
