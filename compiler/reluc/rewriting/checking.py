@@ -162,9 +162,8 @@ def _require_same_node(replacement: Replacement, inputs: Sequence[Tensor], pair:
     scales = [scale for scale in sorted({*NODE_SCALES, *sizes}) if 0 < scale * slope < float(number.max) / 16]
     for point in _points(inputs, scales):
         right, ours = pair.run(point)
-        size = (
-            finite_size(right) + carried + slope * max(float(abs(values).max(initial=0)) for values in point.values())
-        )
+        largest_input = max(float(abs(values).max(initial=0)) for values in point.values())
+        size = finite_size(right) + carried + slope * largest_input
         allowed = NODE_ROUNDINGS * (float(number.eps) * size + float(number.smallest_subnormal))
         require_close(ours, right, allowed, what)
 

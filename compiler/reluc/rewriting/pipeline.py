@@ -14,7 +14,7 @@ from reluc.rewriting.replacing import Changes, may_change, replace_choices
 from reluc.rewriting.report import RewriteReport
 from reluc_models.io.files import refuse_overwrite
 from reluc_models.io.onnx.softmax import drop_final_softmax
-from reluc_models.io.suffixes import require_property_with
+from reluc_models.io.suffixes import chosen_suffix, require_property_with
 from reluc_models.properties import property_to_write, writing_one_clause
 from reluc_runtime.base.errors import Error, show
 from reluc_runtime.base.progress import working
@@ -52,6 +52,7 @@ def rewrite(
         raise Error(f"the model must be the path of an ONNX file, or an onnx.ModelProto; got {show(model)}")
     source = None if isinstance(model, onnx.ModelProto) else model
     refuse_overwrite(output, source, property)
+    chosen_suffix(output, "a rewritten network", [".onnx"])
     require_property_with(property_output, property)
     beside = None if property is None else property_to_write(output, property_output, source, property)
     with working("rewriting"):

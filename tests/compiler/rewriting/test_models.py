@@ -231,3 +231,4 @@ def test_the_command(pool, cli, tmp_path, path):
     assert status == 0 and report["replaced"] == {"MaxPool": 1}
     assert report["after"] == {"relus": 2 * 2 * (5 * 3 + 3 * 3), "depth": 4, "bytes": path.stat().st_size}
     assert cli("rewrite", path, "-o", path)[0] == 2
+    assert "end the name in .onnx" in cli("rewrite", path, "-o", tmp_path / "out.json")[2]
