@@ -9,7 +9,7 @@ import numpy as np
 
 from reluc_models import builders
 from reluc_models.envelope import Envelope, stack
-from reluc_models.io.files import reading, refuse_overwrite, replacing
+from reluc_models.io.files import read_text, reading, refuse_overwrite, replacing
 from reluc_models.io.suffixes import require_property_name, without_gzip
 from reluc_models.ports import Ports
 from reluc_models.unsafe import UnsafeSet, margin_envelope, read_unsafe_set
@@ -83,6 +83,9 @@ def writing_one_clause(path: PathLike, unsafe: UnsafeSet) -> Iterator[None]:
 def require_one_clause(path: PathLike, unsafe: UnsafeSet) -> None:
     """Check that a file is the one-clause property that goes with this unsafe set's margin."""
     try:
+        with reading(path):
+            if read_text(path) == _one_clause_text(unsafe.box.lo, unsafe.box.hi, unsafe.is_strict):
+                return
         found = read_unsafe_set(path, Ports.flat(unsafe.inputs, 1))
     except Error as cause:
         raise CheckFailed(str(cause)) from None

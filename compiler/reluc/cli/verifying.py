@@ -64,7 +64,7 @@ class PropertyJob:
             raise Error("--property takes the domain from the property's input box; leave --domain out")
         if self.network_options.error is not None or self.network_options.pieces is not None:
             raise Error("a property proved of a pruned network need not hold; leave --error and --pieces out")
-        if not is_onnx(self.source):
+        if self.source_options.format not in (None, "onnx") or not is_onnx(self.source):
             return self.export(self.dtype or "float64")
 
         with reading(self.source):

@@ -89,7 +89,7 @@ def require_margin(model: onnx.ModelProto, unsafe: UnsafeSet) -> None:
     """
     ports = unsafe.ports
     values = _trial_values(unsafe, total_size(ports.outputs))
-    part = _appended_part(model, ports)
+    part = _appended_part(model, ports, len(values))
     runner = Runner(part)
     dtype = helper.tensor_dtype_to_np_dtype(part.graph.output[0].type.tensor_type.elem_type)
     largest = float(np.finfo(dtype).max) ** 0.5
@@ -110,8 +110,8 @@ def require_margin(model: onnx.ModelProto, unsafe: UnsafeSet) -> None:
         raise CheckFailed(f"the model gives {found[first, 0]:.6g} where the property's margin is {expected[first]:.6g}")
 
 
-def _appended_part(model: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
-    """The nodes after the ports, as a model that takes each port with the shape (N, entries)."""
+def _appended_part(model: onnx.ModelProto, ports: Ports, rows: int) -> onnx.ModelProto:
+    """The nodes after the ports, as a model that takes each port with the shape (rows, entries)."""
     graph = model.graph
     if len(graph.output) != 1:
         raise CheckFailed(f"the model has {len(graph.output)} outputs, but one with a property in it has 1")
@@ -123,7 +123,7 @@ def _appended_part(model: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
     part = helper.make_graph(
         nodes,
         "margin",
-        [helper.make_tensor_value_info(name, kind, ["N", port.size]) for name, port in variables.items()],
+        [helper.make_tensor_value_info(name, kind, [rows, port.size]) for name, port in variables.items()],
         [helper.make_tensor_value_info(graph.output[0].name, kind, None)],
         [tensor for tensor in graph.initializer if tensor.name in used],
     )
