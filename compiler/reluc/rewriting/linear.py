@@ -83,15 +83,24 @@ class Linear:
         return self.editor.constant((values + 0.0).astype(like.dtype))  # Adding 0.0 turns -0.0 into 0.0.
 
     def relu(self, x: Tensor) -> Tensor:
-        return self.op("Relu", x, shape=x.shape)
+        is_own_image = x.shape is not None and x.shape[1:2] == (1,)
+        return self.op("Relu", self._without_patches(x) if is_own_image else x, shape=x.shape)
+
+    def _without_patches(self, x: Tensor) -> Tensor:
+        """The same image, through a Reshape. From there back, auto_LiRPA keeps its bounds as plain matrices.
+
+        Its default for images, patches, fails at a Transpose, and is wrong on an image that is not square.
+        """
+        return self._reshaped(x, shape_of(x)) if can_reshape(x) and len(shape_of(x)) == 4 else x
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         shape = broadcast_shape(x.shape, y.shape)
         return self.op("Add", self.broadcast(x, shape), self.broadcast(y, shape).name, shape=shape)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        if shape == x.shape:
-            return x
+        return x if shape == x.shape else self._reshaped(x, shape)
+
+    def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         sizes = [max(size, -1) for size in shape]
         if _starts_with_point(shape) and _starts_with_point(shape_of(x)) and -1 not in sizes:
             sizes[0] = -1  # Those who convert a model to torch run it on batches, whatever it declares.
@@ -104,7 +113,7 @@ class Linear:
         order[first], order[second] = order[second], order[first]
         if order == sorted(order):
             return x
-        return self.op("Transpose", x, shape=tuple(shape[axis] for axis in order), perm=order)
+        return self._without_patches(self.op("Transpose", x, shape=tuple(shape[axis] for axis in order), perm=order))
 
     def as_image(self, x: Tensor, channels: int, width: int) -> Tensor:
         """Reshaped to (point, channels, rows, width), with as many rows as it takes."""
