@@ -16,6 +16,8 @@ from reluc_models.unsafe import UnsafeSet, margin_envelope, read_unsafe_set
 from reluc_runtime.base.errors import CheckFailed, Error
 from reluc_runtime.base.types import Array, PathLike
 
+CLAUSE = "(<= Y_0 0.0)"
+
 
 @dataclass(frozen=True, eq=False)
 class Property:
@@ -24,7 +26,7 @@ class Property:
     Attributes:
         envelope: Has the network's inputs and one output. Within the domain, it is at most 0 exactly on the unsafe set.
         domain: The box that bounds the inputs: (lo, hi), each of shape (d,).
-        is_strict: Whether the property's comparisons are strict, so that the unsafe set is where `envelope` is below 0.
+        adds_ties: Whether the property has `<`, `>` or `!=`. Their ties then count as unsafe, so a proof still holds.
 
     >>> from pathlib import Path
     >>> _ = Path("p.vnnlib").write_text("(assert (<= -1 X_0 2)) (assert (>= Y_0 3))")
@@ -35,10 +37,10 @@ class Property:
 
     envelope: Envelope
     domain: tuple[Array, Array]
-    is_strict: bool = False
+    adds_ties: bool = False
 
     def text(self) -> str:
-        """The VNN-LIB property that goes with `envelope`: the box, and `Y_0 <= 0` (or `<`, if it is strict).
+        """The VNN-LIB property that goes with `envelope`: the box, and `Y_0 <= 0`.
 
         >>> print(Property(reluc.parse("1 - x"), (np.zeros(1), np.ones(1))).text(), end="")
         (declare-const X_0 Real)
@@ -47,7 +49,7 @@ class Property:
         (assert (<= X_0 1.0))
         (assert (<= Y_0 0.0))
         """
-        return _one_clause_text(*self.domain, self.is_strict)
+        return _one_clause_text(*self.domain)
 
     def save(self, path: PathLike) -> None:
         """Write `text()` to `path`, for a verifier to read beside the exported `envelope`.
@@ -76,7 +78,7 @@ def property_to_write(model: PathLike, given: PathLike | None, *sources: PathLik
 def writing_one_clause(path: PathLike, unsafe: UnsafeSet) -> Iterator[None]:
     """Write the one-clause property if the block, which writes its model, ends well. If not, the old one stays."""
     with replacing(path) as draft:
-        draft.write_text(_one_clause_text(unsafe.box.lo, unsafe.box.hi, unsafe.is_strict))
+        draft.write_text(_one_clause_text(unsafe.box.lo, unsafe.box.hi))
         yield
 
 
@@ -84,7 +86,7 @@ def require_one_clause(path: PathLike, unsafe: UnsafeSet) -> None:
     """Check that a file is the one-clause property that goes with this unsafe set's margin."""
     try:
         with reading(path):
-            if read_text(path) == _one_clause_text(unsafe.box.lo, unsafe.box.hi, unsafe.is_strict):
+            if read_text(path) == _one_clause_text(unsafe.box.lo, unsafe.box.hi):
                 return
         found = read_unsafe_set(path, Ports.flat(unsafe.inputs, 1))
     except Error as cause:
@@ -92,22 +94,18 @@ def require_one_clause(path: PathLike, unsafe: UnsafeSet) -> None:
     if not (np.array_equal(found.box.lo, unsafe.box.lo) and np.array_equal(found.box.hi, unsafe.box.hi)):
         raise CheckFailed(f"{path} has another input box than the property")
     terms = [comparison.excess for comparison in found.comparisons]
-    if terms != [{unsafe.inputs: 1.0}] or found.is_strict != unsafe.is_strict:
-        raise CheckFailed(f"{path} does not assert just the box and {_clause(unsafe.is_strict)}")
+    if terms != [{unsafe.inputs: 1.0}] or found.adds_ties:
+        raise CheckFailed(f"{path} does not assert just the box and {CLAUSE}")
 
 
-def _clause(is_strict: bool) -> str:
-    return "(< Y_0 0.0)" if is_strict else "(<= Y_0 0.0)"
-
-
-def _one_clause_text(lo: Array, hi: Array, is_strict: bool) -> str:
+def _one_clause_text(lo: Array, hi: Array) -> str:
     """In VNN-LIB 1, which more verifiers read."""
     lines = [f"(declare-const X_{i} Real)" for i in range(len(lo))]
     lines.append("(declare-const Y_0 Real)")
     for i, (least, most) in enumerate(zip(lo, hi)):
         lines.append(f"(assert (>= X_{i} {_decimal(least)}))")
         lines.append(f"(assert (<= X_{i} {_decimal(most)}))")
-    lines.append(f"(assert {_clause(is_strict)})")
+    lines.append(f"(assert {CLAUSE})")
     return "\n".join(lines) + "\n"
 
 
@@ -142,4 +140,4 @@ def unsafe_set_of(path: PathLike, network: Envelope) -> UnsafeSet:
 def folded(unsafe: UnsafeSet, network: Envelope) -> Property:
     margin, used = margin_envelope(unsafe.conditions)
     variables = stack(builders.inputs(network.inputs), network)
-    return Property(margin.of(variables[used]), (unsafe.box.lo, unsafe.box.hi), unsafe.is_strict)
+    return Property(margin.of(variables[used]), (unsafe.box.lo, unsafe.box.hi), unsafe.adds_ties)

@@ -1,7 +1,10 @@
 """The unsafe set of a VNN-LIB property: a box of inputs, and a condition on the inputs and outputs.
 
 With each comparison as `g <= 0`, `and` is a max and `or` is a min. The result is the *margin*. Within the box, it is
-at most 0 exactly on the unsafe set. If every comparison is strict, it is below 0 exactly there.
+at most 0 exactly on the unsafe set.
+
+A strict comparison is read as if it were not, since verifiers decide only closed sets. That adds ties to the unsafe set
+and takes nothing from it, so a proof still holds.
 """
 
 import functools
@@ -29,7 +32,7 @@ class UnsafeSet:
     ports: Ports
     box: Box
     conditions: list[Condition]  # Each after its parts, and the whole last. None of them merely repeats the box.
-    is_strict: bool
+    adds_ties: bool  # Whether the property has a strict comparison.
 
     @property
     def inputs(self) -> int:
@@ -82,8 +85,9 @@ def read_unsafe_set(path: PathLike, ports: Ports) -> UnsafeSet:
         variables = Variables(ports)
         conditions = parse_conditions(read_text(path), variables)
         box = _input_box(conditions[-1], variables)
-        needed = _beyond_the_box(conditions)
-        unsafe = UnsafeSet(ports, box, needed, _is_strict(conditions, needed))
+        strict = [each for each in conditions if isinstance(each, Comparison) and each.is_strict]
+        _require_room(strict, conditions[-1])
+        unsafe = UnsafeSet(ports, box, _beyond_the_box(conditions), adds_ties=bool(strict))
         _require_only_order(unsafe)
         return unsafe
 
@@ -133,36 +137,12 @@ def _beyond_the_box(conditions: list[Condition]) -> list[Condition]:
     return with_parts(kept[whole] or Comparison({CONSTANT: -1.0}, {}))
 
 
-def _is_strict(conditions: list[Condition], needed: list[Condition]) -> bool:
-    """Whether the unsafe set is `margin < 0`. One that is neither that nor `margin <= 0` is refused.
-
-    A verifier's box is closed. Closing an open side changes no verdict if all else is strict: then a point that is
-    unsafe on that side has unsafe neighbours inside.
-    """
-    limits = conditions[-1].limits
-    open_sides = [
-        side
-        for condition in conditions
-        if isinstance(condition, Comparison) and condition.is_strict
-        for side, bound in condition.limits.items()
-        if bound == limits[side]
-    ]
-    if any(limits[i, UPPER] == -limits[i, LOWER] for i, _ in open_sides):
-        raise Error("a strict bound leaves an input no value")
-
-    comparisons = [condition for condition in needed if isinstance(condition, Comparison)]
-    is_strict = bool(open_sides) or any(comparison.is_strict for comparison in comparisons)
-    if is_strict and not all(comparison.is_strict or _holds_plainly(comparison) for comparison in comparisons):
-        raise Error(
-            "it mixes strict comparisons with others, so neither `output <= 0` nor `output < 0` can equal it; "
-            "write <= and >= throughout, which counts ties as unsafe"
-        )
-    return is_strict
-
-
-def _holds_plainly(comparison: Comparison) -> bool:
-    """Whether it compares two numbers, and is true with room to spare."""
-    return set(comparison.excess) == {CONSTANT} and comparison.excess[CONSTANT] < 0
+def _require_room(strict: list[Comparison], whole: Condition) -> None:
+    """Refuse a box that would hold nothing but ties."""
+    for comparison in strict:
+        for (i, side), bound in comparison.limits.items():
+            if bound == whole.limits[i, side] == -whole.limits[i, -side]:
+                raise Error("a strict bound leaves an input no value")
 
 
 def with_parts(whole: Condition) -> list[Condition]:

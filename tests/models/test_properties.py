@@ -57,7 +57,7 @@ def test_real_properties_agree_in_sign(model, name, corpus, rng):
     [
         ("(assert (<= 0 X_0 1)) (assert (or (<= 0 X_1 1) (<= Y_0 0)))", "X_1 is not bounded"),
         ("(assert (<= Y_2 0))", "Y_2 is past"),
-        ("\n(assert (< Y_0 0))", "line 2.*open set"),
+        ("\n(assert (not (<= Y_0 0)))", "line 2.*not supported"),
         ("(assert (<= (* X_0 Y_0) 0))", "not linear"),
         ("(assert (<= Y_0 0)", "never closed"),
         ("(declare-network f)", "VNN-LIB 1"),

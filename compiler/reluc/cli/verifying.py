@@ -11,7 +11,7 @@ from reluc.checks.files import Check
 from reluc.cli.options import FileOptions, NetworkOptions, SourceOptions
 from reluc.network import dense_weights
 from reluc.report import Report
-from reluc.rewriting.report import RewriteReport
+from reluc.rewriting.report import TIES_NOTE, RewriteReport
 from reluc_models.envelope import Envelope
 from reluc_models.io.detection import is_onnx
 from reluc_models.io.files import reading
@@ -36,13 +36,19 @@ TYPE_NAMES: dict[int, Precision] = {onnx.TensorProto.FLOAT: "float32", onnx.Tens
 @dataclass(frozen=True)
 class Written:
     report: Report | RewriteReport
+    adds_ties: bool  # Whether the property has strict comparisons.
     not_dense: str | None = None  # Why the file is not in the dense form, if the user left the form open.
 
     def __str__(self) -> str:
-        return f"{'not dense':<16}{self.not_dense}\n{self.report}" if self.not_dense else str(self.report)
+        lines = [str(self.report)]
+        if self.not_dense:
+            lines.insert(0, f"{'not dense':<16}{self.not_dense}")
+        if self.adds_ties and isinstance(self.report, Report):  # The report of a rewriting says so itself.
+            lines.append(f"{'ties':<16}{TIES_NOTE}")
+        return "\n".join(lines)
 
     def to_json(self) -> dict[str, object]:
-        return self.report.to_json() | {"not_dense": self.not_dense}
+        return self.report.to_json() | {"not_dense": self.not_dense, "adds_ties": self.adds_ties}
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class PropertyJob:
             property_output=self.property_output,
             drop_softmax=self.source_options.drop_softmax,
         )
-        return Written(report, f"{reason}; so the model is rewritten in place")
+        return Written(report, report.adds_ties, f"{reason}; so the model is rewritten in place")
 
     @property
     def dtype(self) -> Precision | None:
@@ -117,7 +123,8 @@ class PropertyJob:
             not_dense = f"that would take {weights:,} weights; few verifiers read this form, and --form dense insists"
         options = replace(self.file_options, form=form, dtype=dtype)
         with writing_one_clause(self.property_output, unsafe):
-            return Written(options.export(net, self.output, self.tolerance, NetworkOptions()), not_dense)
+            report = options.export(net, self.output, self.tolerance, NetworkOptions())
+        return Written(report, unsafe.adds_ties, not_dense)
 
 
 def _most_dense_weights(model: onnx.ModelProto, folder: Path) -> int:

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 from reluc.lower.pair import MODEST
 from reluc.rewriting.linear import broadcast_shape, shape_of
 from reluc.rewriting.replacing import Replacement, name_of
+from reluc.rewriting.running import LeanRunner
 from reluc.rewriting.survey import BATCH, OPEN, Tensor
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import data_inputs
@@ -64,7 +65,7 @@ def take_sample(model: onnx.ModelProto, scales: Sequence[float] = MODEL_SCALES) 
     if not all(value.type.HasField("tensor_type") for value in (*data_inputs(model), *model.graph.output)):
         return Sample([], [], "an input or an output is not a tensor")
     try:
-        runner = Runner(model)
+        runner = LeanRunner(model)
     except CannotRun as cause:
         return Sample([], [], str(cause))
     for open_size in OPEN_SIZES:
@@ -114,7 +115,7 @@ def _require_same_outputs(model: onnx.ModelProto, sample: Sample, replacements: 
     Where a steep function makes it more sensitive than that, a nudge to the original's input shows it.
     """
     try:
-        runner = Runner(model)
+        runner = LeanRunner(model)
         results = [runner.run(point) for point in sample.points]
     except CannotRun as cause:
         raise CheckFailed(f"the rewritten model fails where the original runs: {cause}") from None

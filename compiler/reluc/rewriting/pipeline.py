@@ -69,7 +69,15 @@ def rewrite(
         with writing_one_clause(beside, unsafe) if beside and unsafe else contextlib.nullcontext():
             write(network, output)
     replaced = Counter(replacement.node.op_type for replacement in changes.replacements)
-    return RewriteReport(before, after, dict(replaced), changes.left, checked.difference, checked.not_run)
+    return RewriteReport(
+        before=before,
+        after=after,
+        replaced=dict(replaced),
+        left=changes.left,
+        difference=checked.difference,
+        not_run=checked.not_run,
+        adds_ties=unsafe is not None and unsafe.adds_ties,
+    )
 
 
 def _replace_and_check(network: onnx.ModelProto) -> tuple[Changes, Checked]:

@@ -9,6 +9,7 @@ from onnx import helper
 from reluc.rewriting.editor import Editor
 from reluc.rewriting.files import forget_export
 from reluc.rewriting.margin import add_margin
+from reluc.rewriting.running import LeanRunner
 from reluc_models.io.files import reading
 from reluc_models.io.onnx.file import data_inputs, input_ports, recorded
 from reluc_models.io.onnx.own import needed_nodes
@@ -29,7 +30,7 @@ ROUNDOFFS = 32  # What the margin may round by, in units of its type's precision
 def ports_of(model: onnx.ModelProto, dropped: Mapping[str, SoftmaxAxis]) -> Ports:
     """The model's tensors. It is run once, since the shapes that a file declares for its outputs are often wrong."""
     inputs = input_ports(model)
-    runner = Runner(model)
+    runner = LeanRunner(model)
     results = runner.run(runner.feeds(np.zeros(total_size(inputs))))
     outputs = []
     for value, result in zip(model.graph.output, results):

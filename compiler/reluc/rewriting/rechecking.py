@@ -9,8 +9,9 @@ from reluc.checks.allowance import TOLERANCE
 from reluc.rewriting.checking import MODEL_SCALES, Sample, finite_size, require_close, take_sample
 from reluc.rewriting.files import open_whole
 from reluc.rewriting.property import read_for_model, require_margin
+from reluc.rewriting.running import LeanRunner
 from reluc_models.io.onnx.file import to_array
-from reluc_models.io.onnx.running import CannotRun, Runner
+from reluc_models.io.onnx.running import CannotRun
 from reluc_models.io.onnx.softmax import drop_final_softmax
 from reluc_models.properties import require_one_clause
 from reluc_runtime.base.arguments import positive
@@ -80,14 +81,14 @@ def _require_same_weights(model: onnx.ModelProto, original: onnx.ModelProto) -> 
 
 
 def _with_points_in(box: Box, sample: Sample, original: onnx.ModelProto) -> Sample:
-    runner = Runner(original)
+    runner = LeanRunner(original)
     rng = np.random.default_rng(0)
     points = [runner.feeds(rng.uniform(box.lo, box.hi)) for _ in range(POINTS_IN_BOX)]
     return Sample([*sample.points, *points], [*sample.outputs, *map(runner.run, points)])
 
 
 def _largest_error(model: onnx.ModelProto, sample: Sample, tolerance: float) -> float:
-    runner = Runner(model)
+    runner = LeanRunner(model)
     results = [runner.run(point) for point in sample.points]
     largest = 0.0
     for output, expected, found in zip(model.graph.output, zip(*sample.outputs), zip(*results)):

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 
 from reluc_runtime.base.types import MaybeNone
 
+TIES_NOTE = "count as unsafe, though the property is strict: unsat proves it, but a counterexample may be only a tie"
+
 
 @dataclass(frozen=True)
 class Size:
@@ -35,6 +37,7 @@ class RewriteReport:
     left: list[Left]
     difference: float | MaybeNone  # The largest that was seen between an output of the two models.
     not_run: str | MaybeNone  # Why the whole models could not be compared. Each replacement was still checked.
+    adds_ties: bool  # Whether the property has strict comparisons, whose ties the written one counts as unsafe.
 
     def to_json(self) -> dict[str, object]:
         """Every field by its name, ready for `json.dumps`."""
@@ -54,6 +57,8 @@ class RewriteReport:
             yield "checked", f"only node by node: {self.not_run}"
         elif self.replaced:
             yield "difference seen", f"{self.difference:.2g}"
+        if self.adds_ties:
+            yield "ties", TIES_NOTE
 
 
 def _change(before: int | None, after: int | None) -> str:

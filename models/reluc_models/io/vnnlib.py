@@ -18,7 +18,7 @@ BOUND = rf"\(assert \((?P<op>[<>]=) (?P<name>[A-Za-z]\w*)(?P<indices>{BRACKETS})
 TOKEN = re.compile(rf"""{BOUND}|"[^"\n]*"|{BRACKETS}|[^\s()\["]+|\S""")  # Or a string, indices, a word, a parenthesis.
 IGNORED = ("check-sat", "set-logic", "set-info", "exit", "get-model")
 COMPARISONS = ("<=", ">=", "=", "==")
-STRICT_COMPARISONS = ("<", ">", "!=")  # Only VNN-LIB 2 has them.
+STRICT_COMPARISONS = ("<", ">", "!=")
 DECLARATIONS = ("declare-input", "declare-output", "declare-hidden")
 ARITHMETIC = ("+", "-", "*", "/")
 
@@ -150,12 +150,10 @@ class _Parser:
             return None
         if op in COMPARISONS and args:
             return self.compare(op, [self.term(arg) for arg in args])
-        if op in STRICT_COMPARISONS and self.variables.tensors and len(args) == 2:
+        if op in STRICT_COMPARISONS and len(args) == 2:
             return self.compare_strictly(op, self.term(args[0]), self.term(args[1]))
         if op in ARITHMETIC and args:
             return _calculate(op, [self.term(arg) for arg in args])
-        if op in ("<", ">", "not") and not self.variables.tensors:
-            raise Error(f"{op} makes an open set, which `output <= 0` cannot equal; use <= or >=")
         return self.declare(op, args)
 
     def declare(self, op: str, args: list[_Item]) -> Declaration | None:

@@ -193,13 +193,13 @@ def test_check_fails_on_any_wrong_file(command, mlp, tmp_path, cli, rng):
 
 
 @pytest.mark.parametrize("command", ["rewrite", "compile"])
-def test_a_strict_property_stays_strict(command, tmp_path, cli):
+def test_a_strict_property_is_closed_and_the_report_says_so(command, tmp_path, cli):
     """The model is of opset 6, which broadcasts only if a node asks for it."""
     source = write_model(tmp_path / "m.onnx", "(float[N, 2] x) => (float[N, 2] y) {y = Relu(x)}", opset=6)
     head = "(vnnlib-version <2.0>) (declare-network f (declare-input X real [2]) (declare-output Y real [2]))"
-    (tmp_path / "p.vnnlib").write_text(f"{head} (assert (and (<= -1 X[0] 1) (<= -1 X[1] 1) (!= Y[1] 0.1)))")
-    assert cli(command, source, "--property", "p.vnnlib", "-o", "out.onnx")[0] == 0
-    assert (tmp_path / "out.vnnlib").read_text().endswith("(assert (< Y_0 0.0))\n")
+    (tmp_path / "p.vnnlib").write_text(f"{head} (assert (and (<= -1 X[0] 1) (<= -1 X[1] 1) (> Y[1] 0.1) (<= Y[0] 0)))")
+    assert cli(command, source, "--property", "p.vnnlib", "-o", "out.onnx")[1].count("only a tie") == 1
+    assert (tmp_path / "out.vnnlib").read_text().endswith("(assert (<= Y_0 0.0))\n")
     assert cli("check", source, "out.onnx", "--property", "p.vnnlib")[0] == 0
 
 

@@ -34,16 +34,15 @@ def read(tmp_path):
         ("(== P[0,2] (* 2 B))", lambda a, b: a[2] == b),
         ("(>= (- P[0,1] 1 A[0,1,2] (- Q)) (+ B B (* -1.0 0.5 B)))", lambda a, b: 2 * a[1] - 1 - a[5] - b >= 1.5 * b),
         ("(or (and (<= B 0) (>= Q 1)) (>= P[1,1] 2))", lambda a, b: (b <= -1) | (a[4] >= 1)),
-        ("(and (< P[1,0] Q) (> B -2))", lambda a, b: 2 * a[3] < -b),
-        ("(or (> Q 1) (!= P[0,0] 0))", lambda a, b: (-b > 1) | (a[0] != 0)),
+        ("(and (< P[1,0] Q) (> B -2))", lambda a, b: 2 * a[3] <= -b),
+        ("(or (> Q 1) (and (>= P[0,0] 0) (!= Q 0)))", lambda a, b: (-b >= 1) | (a[0] >= 0)),
     ],
 )
-def test_the_written_clause_holds_exactly_on_the_unsafe_set(condition, meaning, tensors, read, rng):
+def test_the_margin_is_at_most_0_on_the_unsafe_set_and_its_ties(condition, meaning, tensors, read, rng):
     X = rng.integers(-2, 3, (300, 7))  # Ties are common.
     unsafe = read(f"(assert {condition})", tensors)
-    margin = unsafe.envelope(X)
-    clause = unsafe.text().splitlines()[-1]
-    is_unsafe = {"(assert (<= Y_0 0.0))": margin <= 0, "(assert (< Y_0 0.0))": margin < 0}[clause]
+    is_unsafe = unsafe.envelope(X) <= 0
+    assert unsafe.adds_ties == any(f"({op} " in condition for op in ("<", ">", "!="))
     assert (is_unsafe == meaning(X.T[:6], X.T[6])).all()
     assert 0 < is_unsafe.sum() < len(X)
 
@@ -63,8 +62,6 @@ def test_an_envelope_without_tensors_is_matched_only_in_order(read):
 @pytest.mark.parametrize(
     ("asserts", "tensors", "cause"),
     [
-        ("(assert (< Q 0)) (assert (<= P[0,0] 0))", IN_ORDER, "mixes strict"),
-        ("(assert (> B -2)) (assert (>= Q 2))", IN_ORDER, "mixes strict"),
         ("(assert (>= B 2)) (assert (< B 2))", IN_ORDER, "no value"),
         ("(assert (<= P[0,3] 0))", IN_ORDER, r"line 8: .*P\[0, 3\] is not an entry"),
         ("(assert (<= P[1] 0))", IN_ORDER, "not an entry"),
