@@ -17,16 +17,16 @@ import numpy as np
 from reluc.lower.trees import Trees, operands
 from reluc.pipeline import compile
 from reluc.rewriting.editor import Editor
+from reluc.rewriting.linear import FIRST_OPSET_WITH_BROADCASTING
 from reluc_models.io.vnnlib import Comparison, Condition, Junction
 from reluc_models.ports import Port
 from reluc_models.unsafe import UnsafeSet, margin_envelope, with_parts
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
-MOST_COMPARISONS = 32  # In one part.
+MOST_IN_PART = 32  # Comparisons.
 MOST_PLAIN_WIDTH = 256  # A wider tensor is narrowed.
 NARROWING = 4  # The least factor by which one Conv shortens a tensor.
-FIRST_OPSET_OF_BROADCASTING = 7  # Before it, a node has to ask for that.
 
 
 class _Block(NamedTuple):
@@ -60,14 +60,14 @@ def add_margin(editor: Editor, unsafe: UnsafeSet, ports: Sequence[Port], dtype: 
 
 
 def _grouped(parts: list[Condition], lengths: dict[Condition, int]) -> list[list[Condition]]:
-    """The parts in runs of at most MOST_COMPARISONS comparisons."""
+    """The parts in runs of at most MOST_IN_PART comparisons."""
     groups: list[list[Condition]] = []
     room = 0
     for part in parts:
         length = lengths.get(part, 1)
         if length > room:
             groups.append([])
-            room = MOST_COMPARISONS
+            room = MOST_IN_PART
         groups[-1].append(part)
         room -= length
     return groups
@@ -79,7 +79,7 @@ class _Writer:
         self.dtype = dtype
         self.ports = list(ports)  # The margin of each finished part joins them.
         self.starts = [0, *np.cumsum([port.size for port in ports]).tolist()]
-        self.broadcasting = {"broadcast": 1} if editor.opset < FIRST_OPSET_OF_BROADCASTING else {}
+        self.broadcasting = {"broadcast": 1} if editor.opset < FIRST_OPSET_WITH_BROADCASTING else {}
 
     def as_variable(self, condition: Condition) -> Condition:
         """Write a condition's margin, and return the comparison that stands for it."""

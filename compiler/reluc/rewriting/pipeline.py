@@ -9,6 +9,7 @@ import onnx
 from reluc.rewriting.checking import Checked, require_same, take_sample
 from reluc.rewriting.files import forget_export, mark_as_rewritten, open_whole, write
 from reluc.rewriting.measuring import measure
+from reluc.rewriting.merges import prevent_wrong_merges
 from reluc.rewriting.property import append_property, read_for_model
 from reluc.rewriting.replacing import Changes, may_change, replace_choices
 from reluc.rewriting.report import RewriteReport
@@ -86,5 +87,6 @@ def _replace_and_check(network: onnx.ModelProto) -> tuple[Changes, Checked]:
     changes = replace_choices(network)
     if sample is None or not changes.replacements:
         return changes, Checked()
+    prevent_wrong_merges(network)
     forget_export(network)
     return changes, require_same(network, sample, changes.replacements)

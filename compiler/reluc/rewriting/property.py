@@ -9,6 +9,7 @@ from onnx import helper
 from reluc.rewriting.editor import Editor
 from reluc.rewriting.files import forget_export
 from reluc.rewriting.margin import add_margin
+from reluc.rewriting.merges import prevent_wrong_merges
 from reluc.rewriting.running import LeanRunner
 from reluc_models.io.files import reading
 from reluc_models.io.onnx.file import data_inputs, input_ports, recorded
@@ -20,6 +21,7 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed, Error, show
 from reluc_runtime.base.types import Array, PathLike
 
+MOST_COMPARISONS = 50_000  # So many take about half a minute, and 1 GB.
 MOST_TRIALS = 2048
 MOST_TRIAL_VALUES = 1 << 21
 LEAST_TRIALS = 16
@@ -44,6 +46,11 @@ def read_for_model(path: PathLike, model: onnx.ModelProto, dropped: Mapping[str,
     ports = ports_of(model, dropped)
     with reading(path):
         unsafe = read_unsafe_set(path, ports)
+        if len(unsafe.comparisons) > MOST_COMPARISONS:
+            raise Error(
+                f"it has {len(unsafe.comparisons):,} comparisons besides its input box, past the limit of "
+                f"{MOST_COMPARISONS:,}; split its `or` over several files, or rewrite without the property"
+            )
         unsafe.require_within(Box.from_json(recorded(model).get("domain"), unsafe.inputs))
     return unsafe
 
@@ -68,6 +75,7 @@ def append_property(model: onnx.ModelProto, unsafe: UnsafeSet) -> None:
     batch = _settle_batch(model, ports)
     graph.ClearField("output")
     graph.output.append(helper.make_tensor_value_info(margin, kind, [batch, 1]))
+    prevent_wrong_merges(model)
     forget_export(model, has_new_outputs=True)
     require_margin(model, unsafe)
 

@@ -13,9 +13,11 @@ COMMENT_OR_STRING = re.compile(r""";[^\n]*|("[^"\n]*")""")
 VERSION = re.compile(r"<?([0-9]{1,9})\.[0-9]+>?")
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 BRACKETS = r"\[[^\[\]()]*\]"
-# An image's property is nearly all plain bounds. Taking each as one token makes reading it much quicker.
-BOUND = rf"\(assert \((?P<op>[<>]=) (?P<name>[A-Za-z]\w*)(?P<indices>{BRACKETS})? (?P<number>{NUMBER.pattern})\)\)"
-TOKEN = re.compile(rf"""{BOUND}|"[^"\n]*"|{BRACKETS}|[^\s()\["]+|\S""")  # Or a string, indices, a word, a parenthesis.
+# An image's property is nearly all plain bounds. Taking an assert of one or two as one token is much quicker.
+BOUND = re.compile(rf"\(([<>]=) ([A-Za-z]\w*)({BRACKETS})? ({NUMBER.pattern})\)")
+BOUNDS = rf"(?P<bounds>\(assert (?:{BOUND.pattern}|\(and {BOUND.pattern} {BOUND.pattern}\))\))"
+# The other tokens are a string, indices, a word and a parenthesis.
+TOKEN = re.compile(rf"""{BOUNDS}|"[^"\n]*"|{BRACKETS}|[^\s()\["]+|\S""")
 IGNORED = ("check-sat", "set-logic", "set-info", "exit", "get-model")
 COMPARISONS = ("<=", ">=", "=", "==")
 STRICT_COMPARISONS = ("<", ">", "!=")
@@ -62,8 +64,9 @@ def parse_conditions(text: str, variables: Variables) -> list[Condition]:
     code = COMMENT_OR_STRING.sub(r"\1", text)  # A semicolon in a string starts no comment.
     for token in TOKEN.finditer(code):
         try:
-            if token["op"]:
-                parser.read_bound(token)
+            if token["bounds"]:
+                for bound in BOUND.finditer(token[0]):
+                    parser.read_bound(*bound.group(1, 2, 3, 4))
             else:
                 parser.read_token(token[0])
         except Error as cause:
@@ -80,6 +83,7 @@ class _Parser:
         self.open_lists: list[list[_Item]] = []
         self.conditions: list[Condition] = []
         self.asserted: list[Condition] = []
+        self.box: Limits = {}  # From the plain bounds on inputs, which are too many to keep as conditions.
 
     def read_token(self, token: str) -> None:
         if token == "(":
@@ -95,18 +99,20 @@ class _Parser:
         else:
             self.open_lists[-1].append(token)
 
-    def read_bound(self, bound: re.Match[str]) -> None:
-        """A whole `(assert (<= X_0 0.5))`."""
+    def read_bound(self, op: str, name: str, indices: str | None, digits: str) -> None:
+        """An asserted `(<= X_0 0.5)`."""
         if self.open_lists:
             raise Error("'assert' is in the wrong place")
-        variable = self.variables.find(bound["name"], bound["indices"] or "[]")
-        number = float(bound["number"])
+        variable = self.variables.find(name, indices or "[]")
+        number = float(digits)
         if not math.isfinite(number):
             raise Error("a number is too large")
-        side = UPPER if bound["op"] == "<=" else LOWER
+        side = UPPER if op == "<=" else LOWER
+        if variable < self.variables.inputs:
+            self.box[variable, side] = min(side * number, self.box.get((variable, side), math.inf))
+            return
         excess = {variable: float(side), CONSTANT: -side * number} if number else {variable: float(side)}
-        limits = {(variable, side): side * number} if variable < self.variables.inputs else {}
-        comparison = Comparison(excess, limits)
+        comparison = Comparison(excess, {})
         self.conditions.append(comparison)
         self.asserted.append(comparison)
 
@@ -121,9 +127,11 @@ class _Parser:
     def finish(self) -> list[Condition]:
         if self.open_lists:
             raise Error("a parenthesis is never closed")
-        if not self.asserted:
+        if not self.asserted and not self.box:
             raise Error("it asserts nothing")
-        return [*self.conditions, Junction("and", self.asserted, _limits_of_junction("and", self.asserted))]
+        for side, bound in _limits_of_junction("and", self.asserted).items():
+            self.box[side] = min(bound, self.box.get(side, math.inf))
+        return [*self.conditions, Junction("and", self.asserted, self.box)]
 
     def close_list(self) -> None:
         first, *args = self.open_lists.pop() or ["()"]

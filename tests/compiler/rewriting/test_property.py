@@ -12,7 +12,7 @@ from support.marks import needs
 from support.properties import holds, run_flat, write_model, write_property
 from support.samples import SMALL_PROPERTY
 
-READ_BY_VERIFIERS = {"Reshape", "Conv", "Gemm", "Add", "Relu"}
+READ_BY_VERIFIERS = {"Reshape", "Conv", "Gemm", "Add", "Relu", "BatchNormalization"}
 MLP = "(float[N, 2] x) => (float[N, 2] y) {h = MatMul(x, V) r = Relu(h) y = MatMul(r, W)}"
 CLASSIFIER = "(float[1, 2] x) => (float[1, 4] y) {h = MatMul(x, W) t = Reshape(h, s) p = Softmax(t) y = Flatten(p)}"
 
@@ -247,3 +247,18 @@ def test_there_must_be_a_softmax_to_drop(mlp):
     for source in (mlp, "max(x, y)"):
         with pytest.raises(reluc.Error, match="leave --drop-softmax"):
             reluc.read(source, drop_softmax=True)
+
+
+def test_a_weight_that_is_fed_to_the_check_is_no_input_of_the_property(tmp_path, rng, cli):
+    graph = "(float[N, 2] x) => (float[N, 2] y) {h = MatMul(x, V) a = Abs(h) y = MatMul(a, W)}"
+    source = write_model(tmp_path / "m.onnx", graph, V=rng.normal(size=(2, 3000)), W=np.ones((3000, 2)) / 3000)
+    vnnlib = write_property(tmp_path / "p.vnnlib", 2, 2, "(>= Y_0 0.5)")
+    reluc.rewrite(source, "out.onnx", vnnlib)
+    assert_decides(source, vnnlib, rng.uniform(-1, 1, (20, 2)))
+    assert cli("check", source, "out.onnx", "--property", vnnlib)[0] == 0
+
+
+def test_too_many_comparisons_are_refused(mlp, tmp_path):
+    vnnlib = write_property(tmp_path / "p.vnnlib", 2, 2, *["(<= Y_0 1)"] * 50_001)
+    with pytest.raises(reluc.Error, match="50,001 comparisons .* split"):
+        reluc.rewrite(mlp, "out.onnx", vnnlib)

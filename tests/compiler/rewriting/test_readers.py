@@ -13,6 +13,7 @@ import provers
 import reluc
 from support.choosing import model_of, one_node, run, small_classifier, write_property
 from support.marks import needs
+from support.properties import write_model
 
 pytestmark = needs("maraboupy")
 
@@ -95,3 +96,23 @@ def test_the_verdicts_are_those_of_the_original(rng, tmp_path, path):
     for margin, verdict in [(0.5, "unsat"), (0.01, "sat")]:
         vnnlib = write_property(tmp_path / "p.vnnlib", x, 0.02, 3, f"(>= Y_0 {score + margin:.6f})")
         assert [provers.marabou_command(model, vnnlib, limit=30)[0] for model in (source, path)] == [verdict] * 2
+
+
+@pytest.mark.parametrize(
+    ("nodes", "appends"),
+    [
+        ("a = LeakyRelu(x) b = Gemm(a, W, c) d = Gemm(b, W, c) y = Gemm(d, W, c)", False),
+        ("a = Abs(x) b = MatMul(a, W) y = Add(b, c)", True),
+        ("r = Relu(x) a = Add(x, r) y = Gemm(a, W, c)", True),
+    ],
+)
+def test_linear_nodes_after_a_skip_connection_keep_their_biases(nodes, appends, rng, tmp_path, path):
+    graph = f"(float[1, 2] x) => (float[1, 2] y) {{{nodes}}}"
+    source = write_model(tmp_path / "source.onnx", graph, W=rng.normal(size=(2, 2)), c=[3, 4])
+    x = rng.uniform(-1, 1, (1, 2))
+    score = run(source, x=x.astype("float32"))[0, 0]
+    for unsafe, verdict in [(f"(>= Y_0 {score - 0.1:.6f})", "sat"), (f"(>= Y_0 {score + 0.5:.6f})", "unsat")]:
+        vnnlib = write_property(tmp_path / "p.vnnlib", x, 0.02, 2, unsafe)
+        reluc.rewrite(source, path, vnnlib if appends else None)
+        asked = path.with_suffix(".vnnlib") if appends else vnnlib
+        assert provers.marabou_command(path, asked, limit=30)[0] == verdict
