@@ -150,8 +150,14 @@ def concatenate(nodes: Sequence[Node]) -> Node:
         return nodes[0]
     parts = [_as_affine(node) for node in nodes]
     bias = np.concatenate([part.bias for part in parts])
-    if all(part.args == parts[0].args and isinstance(part.weights, np.ndarray) for part in parts):
-        return Affine(parts[0].args, np.concatenate([part.weights for part in parts]), bias)
+    args = parts[0].args
+    if all(part.args == args for part in parts):
+        if all(isinstance(part.weights, np.ndarray) for part in parts):
+            return Affine(args, np.concatenate([part.weights for part in parts]), bias)
+        if len(bias) * parts[0].weights.shape[1] > SMALL:
+            weights = sparse.vstack([sparse.csr_array(part.weights) for part in parts], format="csr")
+            weights.sum_duplicates()
+            return Affine(args, weights, bias)
     return _merged(parts, offsets_of([part.size for part in parts])[:-1], bias)
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Node
-from reluc_models.io.onnx.symbolic import Value, over_one_node, require_size
+from reluc_models.io.onnx.symbolic import Value, over_one_node, require_no_infinity, require_size
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
@@ -28,6 +28,8 @@ def bend(condition: Comparison, if_true: Value, if_false: Value) -> Array:
     """
     tensors = over_one_node([*condition, if_true, if_false])
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    for tensor in tensors:
+        require_no_infinity(tensor.index)
     table = _coefficients(tensors[0].node)
     require_size((*shape, np.diff(table.indptr).max()), "a linear map")
     larger, smaller, first, second = (table[np.broadcast_to(tensor.index, shape).ravel()] for tensor in tensors)

@@ -1,11 +1,12 @@
 """Holding an import to onnxruntime, first node by node and then as a whole.
 
-A node is read a second time, with inputs of its own, and compared at random points. No dead ReLU can hide a misreading
+A node is read with inputs of its own, and compared at random points. No dead ReLU can hide a misreading
 there, and only that node's rounding has to be allowed for. The whole model is then compared at a few points. Its
 rounding is bounded along the way, node by node, since the envelope has merged weights that may cancel.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -13,11 +14,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import onnx
 
+from reluc_models.expr import algebra
 from reluc_models.expr.nodes import Affine, Input, Node, walk
 from reluc_models.expr.reference import reference
 from reluc_models.io.onnx.one_node import Operation
 from reluc_models.io.onnx.running import CannotRun, Runner
-from reluc_models.io.onnx.symbolic import SymbolicTensor, Value
+from reluc_models.io.onnx.size import WEIGHTED
+from reluc_models.io.onnx.symbolic import MINUS_INFINITY, PLUS_INFINITY, SymbolicTensor, Value, renumbered
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import offsets_of, owners
 from reluc_runtime.base.types import Array
@@ -28,12 +31,7 @@ Reading: TypeAlias = Callable[[Operation, Sequence[Value | None]], Sequence[Symb
 NODE_SCALES = np.array([1e-12, 1.0, 1e12])
 MODEL_SCALES = np.array([0.03, 1.0, 30.0])
 EXTRA_ROUNDINGS = 8  # Those of a sum's factors: a scale, a square root, a division and so on.
-MERGING = (
-    "BatchNormalization",
-    "Gemm",
-    "Mean",
-    "Sum",
-)
+ADDING_CONSTANTS = ("BatchNormalization", "Gemm", "Mean", "Sum")
 
 
 class Sample(NamedTuple):
@@ -43,7 +41,9 @@ class Sample(NamedTuple):
     error: Array
 
     def at(self, index: Array) -> "Sample":
-        return Sample(self.value[index], self.error[index])
+        """An infinity gets the first entry. It loses wherever it is used, so that is never looked at."""
+        rows = index.clip(0)
+        return Sample(self.value[rows], self.error[rows])
 
 
 class Rounding(NamedTuple):
@@ -71,22 +71,29 @@ class Check:
         exact = Sample(self.points.astype(np.float64), np.zeros(self.points.shape))
         self.samples = {tensor: exact.at(tensor.index) for tensor in inputs}
 
-    def add_node(
-        self, operation: Operation, inputs: Sequence[Value | None], outputs: Sequence[SymbolicTensor], read: Reading
-    ) -> None:
-        """Refuse a node that `read` gets wrong. It has made `outputs` from `inputs`."""
+    def read_node(
+        self, operation: Operation, inputs: Sequence[Value | None], read: Reading
+    ) -> Sequence[SymbolicTensor]:
+        """The outputs that `read` makes of a node. Refuses the node if they are wrong."""
         own_inputs = _apart(inputs)
         own_outputs = read(operation, own_inputs)
         if operation.op != "Cast":  # It is read as no change, which holds only up to its type's rounding.
             self._compare_node(operation, own_inputs, own_outputs)
 
-        given = _joined([self.samples[value] for value in inputs if isinstance(value, SymbolicTensor)])
+        symbolic = [value for value in inputs if isinstance(value, SymbolicTensor)]
+        if operation.op in WEIGHTED and len(symbolic) == 1 and symbolic[0].is_whole_node:  # Too large to read twice.
+            outputs = [SymbolicTensor(algebra.compose(own.node, symbolic[0].node), own.index) for own in own_outputs]
+        else:
+            outputs = list(read(operation, inputs))
+
+        given = _joined([self.samples[value] for value in symbolic])
         # This allows for a Cast, and for weights within a node that cancel. It may be loose: each node is judged above.
         largest = abs(given.value).max(axis=0, initial=0)
         start = Sample(given.value, given.error + self.rounding.of_sum(largest, terms=0))
-        merged = _merged_size(operation, inputs)
+        merged = _merged_size(operation, inputs, largest)
         for output, sample in zip(outputs, _evaluate(own_outputs, start, self.rounding)):
             self.samples[output] = Sample(sample.value, sample.error + self.rounding.of_sum(merged, terms=0))
+        return outputs
 
     def finish(self, model: onnx.ModelProto, folder: Path | None, root: Node, outputs: Sequence[Value]) -> None:
         """Refuse an envelope that differs from the model. If onnxruntime cannot run it, the nodes' checks stand."""
@@ -109,7 +116,7 @@ class Check:
         shape = (size, len(NODE_SCALES))
         points = self.rng.uniform(0.5, 1.5, shape) * self.rng.choice([-1, 1], shape) * NODE_SCALES
         points = np.hstack([points, -points]).astype(np.float32).astype(np.float64)
-        at_points = [[v if not isinstance(v, SymbolicTensor) else point[v.index] for v in inputs] for point in points.T]
+        at_points = [[_at_point(value, point) for value in inputs] for point in points.T]
         try:
             run = operation._replace(outputs=len(outputs)).in_widest_type(at_points[0])
         except CannotRun:  # Such as a pool with more padding than window. The operator's definition has to do.
@@ -117,10 +124,11 @@ class Check:
         results = [run(arrays) for arrays in at_points]
 
         rounding = Rounding(np.finfo(np.float32), signs_are_random=True)
-        underflow = size * float(rounding.limits.tiny) * abs(points).max(axis=0, initial=0)  # Of weights, in float32.
+        largest = abs(points).max(axis=0, initial=0)
+        underflow = size * float(rounding.limits.tiny) * largest  # Of weights, in float32.
         for position, ours in enumerate(_evaluate(outputs, Sample(points, np.zeros(points.shape)), rounding)):
             theirs = np.stack([result[position] for result in results], axis=-1)
-            cancelled = EXTRA_ROUNDINGS * float(np.finfo(theirs.dtype).eps) * _merged_size(operation, inputs)
+            cancelled = EXTRA_ROUNDINGS * float(np.finfo(theirs.dtype).eps) * _merged_size(operation, inputs, largest)
             _require_close(Sample(ours.value, ours.error + underflow + cancelled), theirs, "it")
 
 
@@ -129,15 +137,35 @@ def _apart(inputs: Sequence[Value | None]) -> list[Value | None]:
     offsets = offsets_of([value.index.size if isinstance(value, SymbolicTensor) else 0 for value in inputs])
     x = Input(int(offsets[-1]))
     return [
-        SymbolicTensor(x, np.arange(first, end).reshape(value.shape)) if isinstance(value, SymbolicTensor) else value
+        SymbolicTensor(x, renumbered(value.index, np.arange(first, end).reshape(value.shape)))
+        if isinstance(value, SymbolicTensor)
+        else value
         for value, first, end in zip(inputs, offsets, offsets[1:])
     ]
 
 
-def _merged_size(operation: Operation, inputs: Sequence[Value | None]) -> Array:
-    """How large the constants are that a node adds up as it is read. They may cancel."""
-    merged = [value for value in inputs if isinstance(value, np.ndarray) and operation.op in MERGING]
-    return np.array(sum(float(abs(array).max(initial=0)) for array in merged))
+def _at_point(value: Value | None, point: Array) -> Array | None:
+    """An input that `_apart` made, as an array."""
+    if not isinstance(value, SymbolicTensor):
+        return value
+    is_infinite = [value.index == MINUS_INFINITY, value.index == PLUS_INFINITY]
+    return np.select(is_infinite, [-np.inf, np.inf], point[value.index.clip(0)])
+
+
+def _merged_size(operation: Operation, inputs: Sequence[Value | None], largest_input: Array) -> Array:
+    """How large the terms may be that a node's reading merges into one weight or bias. They may cancel."""
+    op = operation.op
+    if op == "Einsum":
+        return _product_size(inputs) * largest_input
+    if op == "Gemm" and all(isinstance(factor, np.ndarray) for factor in inputs[:2]):
+        return np.array(abs(operation.attributes.number("alpha", 1.0)) * _product_size(inputs))
+    added = [value for value in inputs if isinstance(value, np.ndarray) and op in ADDING_CONSTANTS]
+    return np.array(sum(float(abs(array).max(initial=0)) for array in added))
+
+
+def _product_size(inputs: Sequence[Value | None]) -> float:
+    """No sum of products of the constants' elements is larger."""
+    return math.prod(float(abs(value).sum(dtype=np.float64)) for value in inputs if isinstance(value, np.ndarray))
 
 
 def _joined(samples: Sequence[Sample]) -> Sample:
@@ -162,7 +190,8 @@ def _evaluate(tensors: Sequence[SymbolicTensor], x: Sample, rounding: Rounding) 
             magnitude = sizes @ (abs(arg.value) + arg.error) + abs(node.bias)[:, None]
             terms = sizes.shape[1] if isinstance(sizes, np.ndarray) else np.diff(sizes.indptr).max(initial=0)
             value = node.weights @ arg.value + node.bias[:, None]
-            known[node] = Sample(value, sizes @ arg.error + rounding.of_sum(magnitude, terms))
+            inherited = sizes @ arg.error if arg.error.any() else 0.0
+            known[node] = Sample(value, inherited + rounding.of_sum(magnitude, terms))
         else:
             members = arg.at(node.members)
             value = np.maximum.reduceat(members.value, node.offsets[:-1])

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -132,13 +132,11 @@ class Interpreter:
         """The outputs of a node that depends on the model's input."""
         kind = next(self.types[value] for value in inputs if isinstance(value, SymbolicTensor))
         if operation.op == "Cast":
-            kind = _cast_type(kind, operation.attributes)
+            kind = _cast_type(operation.attributes, self.types.values())
         if operation.op in ("Conv", "ConvTranspose", *POOLS):
             self._weigh(operation, inputs)
-        outputs = [replace(output) for output in _meaning(operation, inputs)]  # Each is its own key, even if unchanged.
+        outputs = self.check.read_node(operation, inputs, _meaning) if self.check else _meaning(operation, inputs)
         self.types.update((output, kind) for output in outputs)
-        if self.check:
-            self.check.add_node(operation, inputs, outputs, _meaning)
         return outputs
 
     def _weigh(self, operation: Operation, inputs: Sequence[Value | None]) -> None:
@@ -165,14 +163,15 @@ def _meaning(operation: Operation, inputs: Sequence[Value | None]) -> Sequence[S
     meaning, symbolic = OPERATORS[operation.op]
     result = meaning(operation.attributes, *inputs[:symbolic], *constants(inputs[symbolic:]))
     assert isinstance(result, SymbolicTensor)
-    return [result]
+    return [replace(result)]  # A tensor of its own, with its own type, even if the node leaves its input unchanged.
 
 
-def _cast_type(source: int, attributes: Attributes) -> int:
+def _cast_type(attributes: Attributes, in_use: Collection[int]) -> int:
+    """A model whose input is float16 may cast back to it, as that is the rounding of its other nodes too."""
     target = attributes.values["to"]
     if isinstance(target, str):  # It is a name before opset 6.
         target = onnx.TensorProto.DataType.Value(target.upper())
-    if target not in (source, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE):
+    if target not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE) and target not in in_use:
         raise Error("only a cast to float32 or float64 keeps a value as it is")
     return target
 

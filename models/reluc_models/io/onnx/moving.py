@@ -9,7 +9,14 @@ from reluc_models.expr import algebra
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.folding import work_out
 from reluc_models.io.onnx.one_node import Operation
-from reluc_models.io.onnx.symbolic import SymbolicTensor, Value, constants, over_one_node, require_size
+from reluc_models.io.onnx.symbolic import (
+    SymbolicTensor,
+    Value,
+    constants,
+    over_one_node,
+    require_no_infinity,
+    require_size,
+)
 from reluc_runtime.base.errors import Error, choose
 from reluc_runtime.base.ragged import offsets_of
 
@@ -100,9 +107,10 @@ def scatter(gather: str, attributes: Attributes, data: Value, places: Value, upd
     members = np.concatenate([old.index, new.index], axis=None)
     groups = np.concatenate([positions, targets])
     if reduction in ("add", "mean"):
+        require_no_infinity(members)
         weights = 1.0 if reduction == "add" else 1 / np.bincount(groups)[groups]
         sums = algebra.matrix(weights, groups, members, (len(positions), old.node.size))
         return SymbolicTensor.of(algebra.linear(sums, old.node), old.shape)
     sign = algebra.MAX if reduction == "max" else algebra.MIN
-    extremes = algebra.extreme(sign, old.node, offsets_of(np.bincount(groups)), members[groups.argsort()])
-    return SymbolicTensor.of(extremes, old.shape)
+    order = groups.argsort()
+    return SymbolicTensor.of(old.group_extremes(sign, members[order], offsets_of(np.bincount(groups))), old.shape)

@@ -1,5 +1,6 @@
 """Running anyone's model in onnxruntime, node for node as it is written, to check something against it."""
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
@@ -79,9 +80,12 @@ def _in_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     if known == opset_of(model):
         return model
     model.ir_version = IR_VERSION
+    declared = copy.deepcopy(list(model.graph.input))
     if opset < OLDEST_OPSET:
         _prepare_old(model)
     converted = version_converter.convert_version(model, known)
+    for value, original in zip(converted.graph.input, declared):  # An open axis was closed for the converter.
+        value.CopyFrom(original)
     converted.graph.ClearField("value_info")  # The converter gives the tensors that it adds no type.
     return converted
 

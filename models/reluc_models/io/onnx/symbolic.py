@@ -21,7 +21,10 @@ from reluc_runtime.base.types import Array
 
 MOST_ENTRIES = 1 << 26
 NOT_LINEAR = "both factors depend on the input, so the product is not piecewise linear"
-ABSENT = -1  # In place of an index: an element that takes no part in a max or a min.
+# A node cannot hold an infinity, so these stand in place of an index. Such an element may be moved, and may lose a max
+# or a min. Anything else refuses it.
+MINUS_INFINITY = -1
+PLUS_INFINITY = -2
 
 
 class TooLarge(Error):
@@ -38,6 +41,11 @@ def require_size(shape: Sequence[int], what: str = "a tensor") -> None:
     sizes = [int(size) for size in shape]  # Python's integers cannot overflow.
     if math.prod(sizes) > MOST_ENTRIES or max(sizes, default=0) > MOST_ENTRIES:
         raise TooLarge.of(f"{what} of shape {sizes}", MOST_ENTRIES)
+
+
+def require_no_infinity(index: Array) -> None:
+    if index.min(initial=0) < 0:
+        raise Error("an infinite constant may only lose a max or a min; use a finite one")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +68,20 @@ class SymbolicTensor:
     def ndim(self) -> int:
         return self.index.ndim
 
+    @property
+    def is_whole_node(self) -> bool:
+        """Whether its elements are just the node's entries, in row-major order."""
+        return np.array_equal(self.index.ravel(), np.arange(self.node.size))
+
     def flat(self, shape: tuple[int, ...] | None = None) -> Node:
         """The elements as a node, in row-major order, after broadcasting to `shape`."""
-        rows = np.broadcast_to(self.index, self.shape if shape is None else shape).ravel()
-        is_whole_node = np.array_equal(rows, np.arange(self.node.size))
-        return self.node if is_whole_node else algebra.select(self.node, rows)
+        require_no_infinity(self.index)
+        spread = SymbolicTensor(self.node, np.broadcast_to(self.index, self.shape if shape is None else shape))
+        return self.node if spread.is_whole_node else algebra.select(self.node, spread.index.ravel())
 
     def weighted_sum(self, index: Array, weights: Array) -> "SymbolicTensor":
         """`(weights * node[index]).sum(axis=-1)`. Each sum is a row of one matrix."""
+        require_no_infinity(self.index)
         weights = finite(weights, "a weight")
         shape = np.broadcast_shapes(index.shape, weights.shape)
         require_size(shape, "a linear map")
@@ -87,16 +101,38 @@ class SymbolicTensor:
         return self.weighted_sum(self.index[..., None], np.asarray(factor)[..., None])
 
     def extreme(self, sign: float, index: Array) -> "SymbolicTensor":
-        """The MAX or MIN of `node[index]` over the last axis, leaving out what is ABSENT."""
-        is_present = index != ABSENT
-        sizes = is_present.sum(axis=-1).ravel()
-        if not sizes.all():
-            raise Error("it takes the max or min of no values")
-        node = algebra.extreme(sign, self.node, offsets_of(sizes), index[is_present])
-        return SymbolicTensor.of(node, index.shape[:-1])
+        """The MAX or MIN of `node[index]` over the last axis."""
+        shape = index.shape[:-1]
+        offsets = np.arange(math.prod(shape) + 1) * index.shape[-1]
+        return SymbolicTensor.of(self.group_extremes(sign, index.ravel(), offsets), shape)
+
+    def group_extremes(self, sign: float, members: Array, offsets: Array) -> Node:
+        """The MAX or MIN of each group of the node's entries, leaving out the infinities that lose."""
+        is_kept = members != (MINUS_INFINITY if sign == algebra.MAX else PLUS_INFINITY)
+        kept = members[is_kept]
+        require_no_infinity(kept)
+        kept_offsets = offsets_of(is_kept)[offsets]
+        if not np.diff(kept_offsets).all():
+            raise Error("it takes the max or min of no finite values")
+        return algebra.extreme(sign, self.node, kept_offsets, kept)
 
 
 Value: TypeAlias = SymbolicTensor | Array
+
+
+def renumbered(index: Array, new_index: Array) -> Array:
+    """The new indices, except that the infinities stay."""
+    return np.where(index < 0, index, new_index)
+
+
+def _with_infinities(tensor: SymbolicTensor, constant: Array) -> SymbolicTensor:
+    """The tensor, made infinite wherever the constant is."""
+    is_infinite = [constant == -np.inf, constant == np.inf]
+    return SymbolicTensor(tensor.node, np.select(is_infinite, [MINUS_INFINITY, PLUS_INFINITY], tensor.index))
+
+
+def _finite_part(constant: Array, name: str) -> Array:
+    return finite(np.where(np.isinf(constant), 0, constant), name)
 
 
 def elements(value: Value) -> Array:
@@ -124,14 +160,14 @@ def over_one_node(values: Sequence[Value]) -> list[SymbolicTensor]:
     nodes = list(dict.fromkeys(tensor.node for tensor in tensors))
     joined = algebra.concatenate(nodes)
     first_entry = dict(zip(nodes, offsets_of([node.size for node in nodes])))
-    return [SymbolicTensor(joined, tensor.index + first_entry[tensor.node]) for tensor in tensors]
+    return [SymbolicTensor(joined, renumbered(t.index, t.index + first_entry[t.node])) for t in tensors]
 
 
 def _as_symbolic(value: Value, source: Node) -> SymbolicTensor:
     if isinstance(value, SymbolicTensor):
         return value
-    node = algebra.constant(finite(value, "a constant").ravel(), source)
-    return SymbolicTensor.of(node, value.shape)
+    node = algebra.constant(_finite_part(value, "a constant").ravel(), source)
+    return _with_infinities(SymbolicTensor.of(node, value.shape), value)
 
 
 def add(a: Value, b: Value) -> SymbolicTensor:
@@ -143,8 +179,8 @@ def add(a: Value, b: Value) -> SymbolicTensor:
         return add(b, a)
     if isinstance(b, SymbolicTensor):
         return SymbolicTensor.of(algebra.add(a.flat(shape), b.flat(shape)), shape)
-    bias = np.broadcast_to(finite(b, "a bias"), shape).ravel()
-    return SymbolicTensor.of(algebra.shift(a.flat(shape), bias), shape)
+    bias = np.broadcast_to(_finite_part(b, "a bias"), shape).ravel()
+    return _with_infinities(SymbolicTensor.of(algebra.shift(a.flat(shape), bias), shape), b)
 
 
 def times(value: Value, factor: Array | float) -> Value:
@@ -154,20 +190,9 @@ def times(value: Value, factor: Array | float) -> Value:
 
 
 def elementwise(sign: float, values: Sequence[Value]) -> SymbolicTensor:
-    """The MAX or MIN, with broadcasting. A constant that is infinite on the losing side takes no part."""
-    operands: list[Value] = []
-    always_loses: list[Array | bool] = []
-    for value in values:
-        if isinstance(value, SymbolicTensor):
-            operands.append(value)
-            always_loses.append(False)
-        else:
-            loses = sign * value == -np.inf
-            operands.append(np.where(loses, 0, value))  # A node cannot hold an infinity, even an unused one.
-            always_loses.append(loses)
-
-    tensors = over_one_node(operands)
+    """The MAX or MIN, with broadcasting."""
+    tensors = over_one_node(values)
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     require_size((*shape, len(tensors)))
-    indices = [np.where(loses, ABSENT, tensor.index) for tensor, loses in zip(tensors, always_loses)]
-    return tensors[0].extreme(sign, np.stack(np.broadcast_arrays(*indices), axis=-1))
+    indices = np.broadcast_arrays(*(tensor.index for tensor in tensors))
+    return tensors[0].extreme(sign, np.stack(indices, axis=-1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from reluc_models.expr.algebra import MAX
 from reluc_models.io.onnx.attributes import Attributes
-from reluc_models.io.onnx.symbolic import ABSENT, SymbolicTensor, add, require_size
+from reluc_models.io.onnx.symbolic import MINUS_INFINITY, SymbolicTensor, add, require_size
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
 
@@ -97,6 +97,8 @@ def windows(sizes: tuple[int, ...], kernel: Sequence[int], attributes: Attribute
     is_overhang = np.zeros((), bool)
     for i, axis in enumerate(sliding_axes(sizes, kernel, attributes)):
         count = axis.count_windows(attributes.flag("ceil_mode"))
+        if count < 1:
+            raise Error(f"its window spans {axis.span} elements, which is more than its padded input has")
         require_size((flat.size, count, axis.width), "a set of windows")
         shape = [1] * (2 * rank)
         shape[i] = count
@@ -123,7 +125,7 @@ def _covered(x: SymbolicTensor, places: Array) -> Array:
 
 def max_pool(attributes: Attributes, x: SymbolicTensor) -> SymbolicTensor:
     places = windows(x.shape[2:], attributes.integers("kernel_shape"), attributes)
-    return x.extreme(MAX, np.where(places >= 0, _covered(x, places), ABSENT))
+    return x.extreme(MAX, np.where(places >= 0, _covered(x, places), MINUS_INFINITY))
 
 
 def average_pool(attributes: Attributes, x: SymbolicTensor) -> SymbolicTensor:

@@ -76,6 +76,20 @@ def test_weights_that_cancel_pass(body, kind, big):
     assert_array_equal(f.reference([0.5, -2]), [0.5, -2])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Einsum<equation="bi,ij,jk->bk">(x, row, ones)',
+        'y = Einsum<equation="bi,ij->b">(x, row)',
+        "g = Gemm<alpha=2.0>(row, ones, x) y = Mul(g, half)",
+    ],
+)
+def test_constants_that_cancel_in_a_product_pass(body):
+    model = model_of(body, (1, 1), row=[[1e8, 3.0, -1e8]], ones=[[1.0]] * 3, half=0.5)
+    assert from_model(model).reference([0.0]) == (3 if "Gemm" in body else 0)
+    assert from_model(model).reference([2.0]) == (4 if "Gemm" in body else 6)
+
+
 @pytest.mark.parametrize("unit", [1e-60, 1, 1e60])
 def test_a_type_that_onnxruntime_lacks_is_checked_in_another(unit, monkeypatch):
     model = model_of("y = Conv(x, k)", (1, 1, 3), kind="double", k=unit * np.array([[[1, 1e-9 + 2]]]))
@@ -92,6 +106,11 @@ def test_rows_of_an_open_batch_must_not_mix(mixing):
     with pytest.raises(reluc.Error, match="mixes the rows"):
         from_model(model_of(body, ("N", 3), 13, zero=0))
     assert from_model(model_of(body, (2, 3), 13, zero=0)).inputs == 6
+
+
+def test_rows_must_not_mix_in_an_opset_that_onnxruntime_lacks():
+    with pytest.raises(reluc.Error, match="mixes the rows"):
+        from_model(model_of("m = ReduceMean<axes=[0]>(x) y = Sub<broadcast=1>(x, m)", ("N", 3), 6))
 
 
 @pytest.mark.parametrize("body", ["y = Reshape(x, row)", "y = Transpose(x)", "y = Reshape(x, fixed)"])

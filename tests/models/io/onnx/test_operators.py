@@ -97,6 +97,7 @@ def test_a_node_has_the_meaning_of_its_opset(opset, body, expected):
         (13, "c = Greater(x, half) y = Cast<to=1>(c)", "not piecewise linear"),
         (13, 'y = Einsum<equation="abc,abc->a">(x, x)', "both factors"),
         (13, "y = GlobalLpPool(x)", "p=1"),
+        (13, "y = MaxPool<kernel_shape=[3]>(x)", "more than its padded input"),
         (13, "y = ThresholdedRelu(x)", "jump"),
         (13, "a = ConstantOfShape(image) v = Conv<pads=[999,999,999,999]>(a, a) y = Add(x, v)", "limit"),
     ],
@@ -105,6 +106,55 @@ def test_what_is_not_piecewise_linear_is_refused(opset, body, cause):
     model = model_of(body, X.shape, opset, w=PAIR, two=2, half=0.5, yes=True, image=[1, 1, 1000, 1000])
     with pytest.raises(reluc.Error, match=cause):
         from_model(model)
+
+
+MASKS = {
+    "inf": np.float32(np.inf),
+    "low": np.float32(-np.inf),
+    "lows": [[[0, -np.inf, 0]]],
+    "floor": [[[-np.inf, -np.inf]]],
+    "keep": np.array([True, False, True]),
+    "ends": [0, 0, 1, 0, 0, 1],
+    "bins": [[[1, 0, 1]]],
+    "w": [1.0, -2.0, 3.0],
+}
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (13, "p = Pad(x, ends, low) y = MaxPool<kernel_shape=[2]>(p)"),
+        (9, "p = Pad<pads=[0,0,0,0,0,1], value=-inf>(x) y = MaxPool<kernel_shape=[2], strides=[2]>(p)"),
+        (13, "p = Pad(x, ends, inf) t = Transpose(p) c = Cast<to=1>(t) y = ReduceMin<axes=[0]>(c)"),
+        (13, "r = Relu(x) m = Where(keep, r, low) c = Concat<axis=2>(x, m) y = MaxPool<kernel_shape=[3]>(c)"),
+        (13, "m = Add(x, lows) y = GlobalMaxPool(m)"),
+        (13, "m = Sub(x, lows) y = Min(m, w)"),
+        (13, "m = Where(keep, x, low) y = Relu(m)"),
+        (13, "c = Concat<axis=2>(floor, x) y = ReduceMax(c)"),
+        (18, 'y = ScatterElements<axis=2, reduction="max">(floor, bins, x)'),
+    ],
+)
+def test_an_infinity_may_lose_a_max_or_a_min(opset, body):
+    assert_same_as_onnxruntime(model_of(body, (1, 1, 3), opset, **MASKS), (1, 1, 3))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *("Identity(m)", "Neg(m)", "Add(m, x)", "Add(m, w)", "MatMul(m, w)", "Abs(m)", "ReduceMin(m)", "Max(x, inf)"),
+        *("MaxPool<kernel_shape=[1]>(m)", "AveragePool<kernel_shape=[2]>(m)", "CumSum(m, two)", "Where(c, m, x)"),
+        'ScatterElements<axis=2, reduction="add">(x, bins, m)',
+    ],
+)
+def test_any_other_use_of_an_infinity_is_refused(use):
+    model = model_of(f"m = Where(keep, x, low) c = Less(x, w) y = {use}", (1, 1, 3), two=2, **MASKS)
+    with pytest.raises(reluc.Error, match="finite"):
+        from_model(model, checked=False)
+
+
+def test_a_float16_model_may_work_in_float32():
+    body = "wide = Cast<to=1>(x) m = Mul(wide, w) y = Cast<to=10>(m)"
+    assert_array_equal(from_model(model_of(body, (1, 2), kind="float16", w=PAIR))([1, 2]), [10, 40])
 
 
 @pytest.mark.parametrize("layer", ["GlobalAveragePool(x)", "MatMul(x, w)", "Relu(x)", "ReduceMin(x)"])
