@@ -15,14 +15,13 @@ import numpy as np
 import onnx
 
 from reluc_models.expr import algebra
-from reluc_models.expr.nodes import Affine, Input, Node, walk
+from reluc_models.expr.nodes import Affine, Groups, Input, Node, walk
 from reluc_models.expr.reference import reference
 from reluc_models.io.onnx.one_node import Operation
 from reluc_models.io.onnx.running import CannotRun, Runner
-from reluc_models.io.onnx.size import WEIGHTED
 from reluc_models.io.onnx.symbolic import MINUS_INFINITY, PLUS_INFINITY, SymbolicTensor, Value, renumbered
 from reluc_runtime.base.errors import Error
-from reluc_runtime.base.ragged import offsets_of, owners
+from reluc_runtime.base.ragged import offsets_of
 from reluc_runtime.base.types import Array
 
 Reading: TypeAlias = Callable[[Operation, Sequence[Value | None]], Sequence[SymbolicTensor]]
@@ -31,6 +30,8 @@ Reading: TypeAlias = Callable[[Operation, Sequence[Value | None]], Sequence[Symb
 NODE_SCALES = np.array([1e-12, 1.0, 1e12])
 MODEL_SCALES = np.array([0.03, 1.0, 30.0])
 EXTRA_ROUNDINGS = 8  # Those of a sum's factors: a scale, a square root, a division and so on.
+# These are costly to read. On a whole node, reading them anew would give just what composing gives.
+READ_ONCE = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "MaxPool")
 ADDING_CONSTANTS = ("BatchNormalization", "Gemm", "Mean", "Sum")
 
 
@@ -42,8 +43,7 @@ class Sample(NamedTuple):
 
     def at(self, index: Array) -> "Sample":
         """An infinity gets the first entry. It loses wherever it is used, so that is never looked at."""
-        rows = index.clip(0)
-        return Sample(self.value[rows], self.error[rows])
+        return Sample(self.value.take(index, axis=0, mode="clip"), self.error.take(index, axis=0, mode="clip"))
 
 
 class Rounding(NamedTuple):
@@ -81,7 +81,7 @@ class Check:
             self._compare_node(operation, own_inputs, own_outputs)
 
         symbolic = [value for value in inputs if isinstance(value, SymbolicTensor)]
-        if operation.op in WEIGHTED and len(symbolic) == 1 and symbolic[0].is_whole_node:  # Too large to read twice.
+        if operation.op in READ_ONCE and len(symbolic) == 1 and symbolic[0].is_whole_node:
             outputs = [SymbolicTensor(algebra.compose(own.node, symbolic[0].node), own.index) for own in own_outputs]
         else:
             outputs = list(read(operation, inputs))
@@ -171,6 +171,8 @@ def _product_size(inputs: Sequence[Value | None]) -> float:
 def _joined(samples: Sequence[Sample]) -> Sample:
     """The samples, flattened and joined: shape (entries, points)."""
     points = samples[0].value.shape[-1]
+    if len(samples) == 1:  # Spare the copy.
+        return Sample(samples[0].value.reshape(-1, points), samples[0].error.reshape(-1, points))
     values = np.concatenate([sample.value.reshape(-1, points) for sample in samples])
     errors = np.concatenate([sample.error.reshape(-1, points) for sample in samples])
     return Sample(values, errors)
@@ -193,12 +195,25 @@ def _evaluate(tensors: Sequence[SymbolicTensor], x: Sample, rounding: Rounding) 
             inherited = sizes @ arg.error if arg.error.any() else 0.0
             known[node] = Sample(value, inherited + rounding.of_sum(magnitude, terms))
         else:
-            members = arg.at(node.members)
-            value = np.maximum.reduceat(members.value, node.offsets[:-1])
-            # A member's error counts only as far as it could lift that member above the winner.
-            lifts = members.value - value[owners(node.offsets)] + members.error
-            known[node] = Sample(value, np.maximum.reduceat(lifts, node.offsets[:-1]))
+            known[node] = _maxima(node, arg)
     return [known[root].at(tensor.index) for tensor in tensors]
+
+
+def _maxima(node: Groups, arg: Sample) -> Sample:
+    """It goes one point at a time, since a pool has many times more members than entries."""
+    starts = node.offsets[:-1]
+    sizes = np.diff(node.offsets)
+    shape = (node.size, arg.value.shape[1])
+    result = Sample(np.empty(shape), np.zeros(shape))
+    for point in range(shape[1]):
+        values = arg.value[node.members, point]
+        result.value[:, point] = np.maximum.reduceat(values, starts)
+        if arg.error[:, point].any():
+            # A member's error counts only as far as it could lift that member above the winner.
+            values -= result.value[:, point].repeat(sizes)
+            values += arg.error[node.members, point]
+            result.error[:, point] = np.maximum.reduceat(values, starts)
+    return result
 
 
 def _require_close(ours: Sample, theirs: Array, what: str) -> None:

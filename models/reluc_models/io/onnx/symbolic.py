@@ -108,10 +108,10 @@ class SymbolicTensor:
 
     def group_extremes(self, sign: float, members: Array, offsets: Array) -> Node:
         """The MAX or MIN of each group of the node's entries, leaving out the infinities that lose."""
-        is_kept = members != (MINUS_INFINITY if sign == algebra.MAX else PLUS_INFINITY)
-        kept = members[is_kept]
+        loses = members == (MINUS_INFINITY if sign == algebra.MAX else PLUS_INFINITY)
+        kept = members[~loses]
         require_no_infinity(kept)
-        kept_offsets = offsets_of(is_kept)[offsets]
+        kept_offsets = offsets - np.flatnonzero(loses).searchsorted(offsets)  # Less the losers before each.
         if not np.diff(kept_offsets).all():
             raise Error("it takes the max or min of no finite values")
         return algebra.extreme(sign, self.node, kept_offsets, kept)
