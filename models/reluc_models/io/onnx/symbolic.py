@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_models.expr import algebra
-from reluc_models.expr.nodes import Node
+from reluc_models.expr.nodes import Affine, Node
 from reluc_runtime.base.arguments import finite
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.ragged import offsets_of
@@ -156,6 +156,8 @@ def constants(values: Sequence[Value | None]) -> list[Array | None]:
 def over_one_node(values: Sequence[Value]) -> list[SymbolicTensor]:
     """The same values as tensors of a single node, so that their indices can be mixed. One must be symbolic."""
     source = next(value.node for value in values if isinstance(value, SymbolicTensor))
+    if isinstance(source, Affine):  # Constants take its argument, so that the joined node does not hold it twice.
+        source = source.args[0]
     tensors = [_as_symbolic(value, source) for value in values]
     nodes = list(dict.fromkeys(tensor.node for tensor in tensors))
     joined = algebra.concatenate(nodes)
