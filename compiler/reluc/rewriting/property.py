@@ -21,7 +21,7 @@ from reluc_runtime.base.box import Box
 from reluc_runtime.base.errors import CheckFailed, Error, show
 from reluc_runtime.base.types import Array, PathLike
 
-MOST_COMPARISONS = 50_000  # So many take about half a minute, and 1 GB.
+MOST_COMPARISONS = 50_000  # So many can take most of a minute, and 1 GB.
 MOST_TRIALS = 2048
 MOST_TRIAL_VALUES = 1 << 21
 LEAST_TRIALS = 16
