@@ -14,6 +14,7 @@ from reluc_models.io.onnx.importer import from_model
 from reluc_models.io.onnx.moving import MOVING
 from reluc_models.io.onnx.operators import OPERATORS
 from support.cases import random_envelope
+from support.marks import HAS_RECENT_ONNX
 
 VARIABLE_INPUTS = {"Add": 2, "Sub": 2, "Sum": 9, "Mean": 9, "Max": 9, "Min": 9, "Concat": 9}
 WITHOUT_CASES = {"Cast", "GlobalLpPool", "LpPool", "Pow", "ThresholdedRelu", "Trilu", "Where"}
@@ -56,6 +57,8 @@ def test_onnxs_own_node_cases():
             with pytest.raises(reluc.Error, match="where onnxruntime gives"):
                 from_model(model)
             continue
+        if "maxunpool_export_with_output_shape" in case.name and not HAS_RECENT_ONNX:
+            continue  # There onnxruntime leaves a part of its result unwritten.
         if "count_include_pad_is_1_ceil_mode_is_True" in case.name:
             # This case counts what a window hangs over the padding. onnxruntime and torch do not, nor do we.
             expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": data[0]})[0].ravel()

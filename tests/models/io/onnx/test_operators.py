@@ -12,6 +12,7 @@ import reluc
 from reluc_models.io.onnx.importer import from_model
 from reluc_models.io.onnx.size import estimate
 from reluc_models.io.onnx.symbolic import TooLarge
+from support.marks import needs_recent_onnx
 from support.onnx_text import model_of
 
 X = np.arange(-4.0, 4).reshape(2, 2, 2) * [1, -3]
@@ -36,7 +37,7 @@ def assert_same_as_onnxruntime(model, shape):
         (6, "v = Mul<broadcast=1, axis=0>(m, w) y = Add<broadcast=1>(x, v)", X + PAIR[:, None]),
         (6, "y = PRelu(x, w)", np.where(X > 0, X, X * PAIR[:, None])),
         (6, "y = Dropout<is_test=1>(x)", X),
-        (4, "z = Reshape<shape=[4,2]>(x) y = Transpose(z)", X.reshape(4, 2).T),
+        pytest.param(4, "z = Reshape<shape=[4,2]>(x) y = Transpose(z)", X.reshape(4, 2).T, marks=needs_recent_onnx),
         (5, 'y = Cast<to="DOUBLE">(x)', X),
         (7, "y = BatchNormalization<spatial=0, epsilon=0.0>(x, m, m, m, m)", X),
         (7, "y = Upsample<scales=[1.0,1.0,2.0]>(x)", X.repeat(2, axis=2)),
@@ -68,7 +69,12 @@ def assert_same_as_onnxruntime(model, shape):
         (18, "y = LpPool<p=1, kernel_shape=[2]>(x)", abs(X).sum(2)),
         (13, "v = DequantizeLinear<axis=0>(bytes, w) y = Mul(x, v)", X * PAIR * [3, -2]),
         (13, 'y = Einsum<equation="iij,k,kj">(x, w, m)', np.einsum("iij,k,kj", X, PAIR, np.ones((2, 2)))),
-        (13, 'y = Einsum<equation="k...,...j->j...k">(m, x)', np.einsum("k...,...j->j...k", np.ones((2, 2)), X)),
+        pytest.param(
+            13,
+            'y = Einsum<equation="k...,...j->j...k">(m, x)',
+            np.einsum("k...,...j->j...k", np.ones((2, 2)), X),
+            marks=needs_recent_onnx,
+        ),
         (13, "y = Pow(x, m)", X),
         (13, "y = ThresholdedRelu<alpha=0.0>(x)", X.clip(0)),
         (99, "y = Relu(x)", X.clip(0)),
