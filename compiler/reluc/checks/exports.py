@@ -36,6 +36,8 @@ def require_within_tolerance(
     found = run(accuracy.points)
     unavoidable = 0.0 if contents.layers is None else _of_shifts(source, precision)
     if worst := accuracy.worst_seen(found, unavoidable):
+        if np.isinf(accuracy.points).any():
+            raise CheckFailed(f"export refused: {precision} cannot hold the domain's sides; narrow or open them")
         raise _refusal(f"is off by {worst}", precision, contents)
     if worst := accuracy.worst_rounding():
         raise _refusal(f"may round by {worst}", precision, contents)

@@ -178,3 +178,8 @@ def test_a_huge_part_excuses_no_far_point(path):
     assert reluc.load(path)([0.3, 50, 0]) == pytest.approx(0.3, abs=1e-4)
     with pytest.raises(reluc.Error, match="so far out"):
         reluc.load(path)([0.3, 1e8, 0])
+
+
+def test_a_domain_past_the_types_range_is_named(path):
+    with pytest.raises(reluc.Error, match="float32 cannot hold the domain's sides"):
+        reluc.export(reluc.parse("max(x, y)"), path, dtype="float32", domain=(-1e50, 1e50))

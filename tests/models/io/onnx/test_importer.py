@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import numpy as np
@@ -57,8 +58,8 @@ def test_onnxs_own_node_cases():
             with pytest.raises(reluc.Error, match="where onnxruntime gives"):
                 from_model(model)
             continue
-        if "maxunpool_export_with_output_shape" in case.name and not HAS_RECENT_ONNX:
-            continue  # There onnxruntime leaves a part of its result unwritten.
+        if not HAS_RECENT_ONNX and re.search("maxunpool_.*output_shape|downsample_scales.*align_corners", case.name):
+            continue  # An older onnxruntime departs from ONNX's definition on these.
         if "count_include_pad_is_1_ceil_mode_is_True" in case.name:
             # This case counts what a window hangs over the padding. onnxruntime and torch do not, nor do we.
             expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": data[0]})[0].ravel()
