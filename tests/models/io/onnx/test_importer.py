@@ -58,7 +58,7 @@ def test_onnxs_own_node_cases():
             with pytest.raises(reluc.Error, match="where onnxruntime gives"):
                 from_model(model)
             continue
-        if not HAS_RECENT_ONNX and re.search("maxunpool_.*output_shape|downsample_scales.*align_corners", case.name):
+        if not HAS_RECENT_ONNX and re.search("unpool_.*with_output|downsample_scales.*align_corners", case.name):
             continue  # An older onnxruntime departs from ONNX's definition on these.
         if "count_include_pad_is_1_ceil_mode_is_True" in case.name:
             # This case counts what a window hangs over the padding. onnxruntime and torch do not, nor do we.
