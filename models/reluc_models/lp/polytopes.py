@@ -14,7 +14,6 @@ class Extents(NamedTuple):
 
     lo: Array
     hi: Array
-    corners: Array  # (polytopes, 2d, d): where it touches each lower side and then each upper one. NaN if unknown.
 
 
 def unit_rows(H: Array, h: Array) -> tuple[Array, Array]:
@@ -34,7 +33,6 @@ def extents(H: Array, h: Array, offsets: Array) -> Extents:
     directions = np.tile(np.vstack([-np.eye(d), np.eye(d)]), (count, 1))
     ranges = [(offsets[:-1].repeat(2 * d), offsets[1:].repeat(2 * d))]
     reaches = np.full(len(directions), np.inf)
-    corners = np.full(directions.shape, np.nan)
 
     # The solver needs a box of its own. What reaches the edge of the first may still end inside the second.
     asked = np.arange(len(directions))
@@ -47,11 +45,9 @@ def extents(H: Array, h: Array, offsets: Array) -> Extents:
         is_settled = ~presses_on_edge & ~np.isnan(found.values)
         unit = abs(directions[asked]) @ scale
         reaches[asked[is_settled]] = (found.values * unit)[is_settled]
-        is_corner = is_settled & is_feasible & ~is_edge.any(axis=1)
-        corners[asked[is_corner]] = found.points[is_corner] * scale
         asked = asked[~is_settled]
     sides = reaches.reshape(count, 2, d)
-    return Extents(lo=-sides[:, 0], hi=sides[:, 1], corners=corners.reshape(count, 2 * d, d))
+    return Extents(lo=-sides[:, 0], hi=sides[:, 1])
 
 
 def _axis_scales(normals: Array, limits: Array) -> Array:
@@ -66,20 +62,17 @@ def _axis_scales(normals: Array, limits: Array) -> Array:
     return np.ma.median(cuts, axis=0).filled(1.0)
 
 
-def deepest(
-    H: Array, h: Array, ranges: Sequence[RowRange], reach: float, may_cross: Array | bool = False
-) -> tuple[Array, Array]:
+def deepest(H: Array, h: Array, ranges: Sequence[RowRange], reach: float) -> tuple[Array, Array]:
     """The centre and the radius of the largest ball in each polytope. A radius is at most 1, and negative if empty.
 
-    Normals have length 1. The centre is sought within `reach` of 0 on every axis. The rows marked in `may_cross` bind
-    only the centre, and not the rest of the ball.
+    Normals have length 1. The centre is sought within `reach` of 0 on every axis.
     """
     d = H.shape[1]
     first_starts, _ = ranges[0]
     # The LP is over (centre, radius): maximise the radius, subject to H @ centre + radius <= h.
     objectives = np.zeros((np.size(first_starts), d + 1))
     objectives[:, -1] = 1
-    G = np.column_stack([H, np.where(may_cross, 0.0, np.ones(len(h)))])
+    G = np.column_stack([H, np.ones(len(h))])
     hi = np.append(np.full(d, reach), 1.0)
     solutions = maximise(objectives, G, h, ranges, -hi, hi)
     return solutions.points[:, :-1], solutions.values
