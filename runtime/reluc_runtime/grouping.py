@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from reluc_runtime.base.ragged import by_key, ceil_log2, offsets_of
+from reluc_runtime.base.ragged import by_key, ceil_log2, offsets_of, padded
 
 
 def add_groups(start: torch.Tensor, entries: torch.Tensor, group: torch.Tensor, axis: int) -> torch.Tensor:
@@ -42,15 +42,15 @@ def _gathered(
     with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):  # The groups are constants.
         owner = group.cpu().numpy()
         sizes = np.bincount(owner, minlength=int(count))
-        starts = offsets_of(sizes)[:-1]
+        offsets = offsets_of(sizes)
         in_order = np.append(np.argsort(owner, kind="stable"), len(owner))
-        padded = torch.nn.functional.pad(entries.transpose(axis, 1), (0, 1), value=filler)
+        with_filler = torch.nn.functional.pad(entries.transpose(axis, 1), (0, 1), value=filler)
 
         parts = []
         tables = by_key(ceil_log2(sizes.clip(1)))
         for _, chosen in tables:
-            ranks = np.arange(sizes[chosen].max(initial=1))
-            table = in_order[np.where(ranks < sizes[chosen, None], starts[chosen, None] + ranks, -1)]
-            parts.append(reduce(padded[:, torch.tensor(table, device=group.device)], 2))
+            members, is_real = padded(offsets, chosen, sizes[chosen].max(initial=1))
+            table = in_order[np.where(is_real, members, -1).T]
+            parts.append(reduce(with_filler[:, torch.tensor(table, device=group.device)], 2))
         places = np.argsort(np.concatenate([chosen for _, chosen in tables]))
         return torch.cat(parts, dim=1)[:, torch.tensor(places, device=group.device)].transpose(axis, 1)
