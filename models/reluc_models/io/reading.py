@@ -29,6 +29,7 @@ class Reader(NamedTuple):
     module: str  # Imported on first use, as some load Arrow or ONNX.
     takes_options: bool = False  # Whether it takes combine and bound, as `read(path, options)`. If not, `read(path)`.
     may_be_law: bool = False
+    may_have_softmax: bool = False  # Then it is given the options too.
     own_combine: Combine | None = None  # How its pieces always combine. The user may say the same.
 
 
@@ -39,7 +40,7 @@ FORMATS: dict[Format, Reader] = {
     "npz": Reader("reluc_models.io.npz", takes_options=True, may_be_law=True),
     "json": Reader("reluc_models.io.saved"),
     "formula": Reader("reluc_models.io.formula"),
-    "onnx": Reader("reluc_models.io.onnx.importer"),
+    "onnx": Reader("reluc_models.io.onnx.importer", may_have_softmax=True),
     "sddp": Reader("reluc_models.io.sddp", takes_options=True),
     "msppy": Reader("reluc_models.io.tables.msppy", takes_options=True),
     "sarsop": Reader("reluc_models.io.sarsop", own_combine="max"),
@@ -117,7 +118,7 @@ def open_source(
         format = format or detect(path)
         reader = FORMATS[format]
         module = importlib.import_module(reader.module)
-        needs_options = reader.takes_options or format == "onnx"
+        needs_options = reader.takes_options or reader.may_have_softmax
         content = module.read(path, options) if needs_options else module.read(path)
         _refuse_other_options(format, options)
         return content
@@ -149,7 +150,7 @@ def _is_given_in_place(path: PathLike, format: Format | None) -> bool:
 def _refuse_other_options(format: Format, options: Options) -> None:
     """Refuse an option that the format does not take, so that none is silently ignored."""
     reader = FORMATS[format]
-    if options.drop_softmax and format != "onnx":
+    if options.drop_softmax and not reader.may_have_softmax:
         raise Error("only an ONNX model has a Softmax to drop; leave --drop-softmax (drop_softmax) out")
     if not reader.may_be_law:
         options.refuse_those_of_a_law()
