@@ -2,10 +2,11 @@
 
 import onnx
 
-from reluc.rewriting.survey import Survey, subgraphs
+from reluc.rewriting.survey import Survey
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import FLOATS, STANDARD_DOMAINS
 from reluc_models.io.onnx.moving import MOVING
+from reluc_models.io.onnx.plain import subgraphs
 
 ALL = slice(None)
 

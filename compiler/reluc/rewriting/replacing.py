@@ -15,11 +15,11 @@ from reluc.rewriting.entrywise import Operand
 from reluc.rewriting.linear import Linear
 from reluc.rewriting.linearity import why_not_linear
 from reluc.rewriting.report import Left
-from reluc.rewriting.survey import OPEN, CannotReplace, Survey, Tensor, subgraphs, without_functions
+from reluc.rewriting.survey import OPEN, CannotReplace, Survey, Tensor, without_functions
 from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import STANDARD_DOMAINS
 from reluc_models.io.onnx.own import GUARD_PREFIX, GUARDED_PREFIX, needed_nodes, tensors_read
-from reluc_models.io.onnx.plain import graphs_in
+from reluc_models.io.onnx.plain import graphs_in, subgraphs
 from reluc_runtime.base.errors import Error, one_line, show
 
 OLDEST_OPSET = 6

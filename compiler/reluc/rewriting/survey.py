@@ -19,7 +19,7 @@ from reluc_models.io.onnx.attributes import Attributes
 from reluc_models.io.onnx.file import FLOATS, STANDARD_DOMAINS, data_inputs, opset_of, to_array
 from reluc_models.io.onnx.folding import RANDOM, fold
 from reluc_models.io.onnx.own import tensors_read
-from reluc_models.io.onnx.plain import plain_copy
+from reluc_models.io.onnx.plain import plain_copy, subgraphs
 from reluc_models.io.onnx.windows import sliding_axes
 from reluc_runtime.base.errors import Error
 from reluc_runtime.base.types import Array
@@ -44,11 +44,6 @@ class Tensor:
 
 class CannotReplace(Error):
     """A node has to stay. The message is the reason, for the report."""
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    """The branches of an If, the body of a Loop, and the like."""
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -34,13 +34,17 @@ def plain_copy(model: onnx.ModelProto, folder: Path | None) -> onnx.ModelProto:
     return copy
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The branches of an If, the body of a Loop, and the like."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and those inside its nodes."""
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
+        for inner in subgraphs(node):
+            yield from graphs_in(inner)
 
 
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
